@@ -1,0 +1,38 @@
+"""Image-text pretraining with two feature queues. Names load on first use, so that importing this is instant."""
+
+import importlib
+from typing import Any
+
+__version__ = "0.1.0"
+
+_HOMES = {
+    "pretrain": "commands.pretrain",
+    "pretrain_config": "commands.pretrain",
+    "load": "commands.load",
+    "embed": "commands.embed",
+    "evaluate": "commands.evaluate",
+    "predict": "commands.predict",
+    "demo": "commands.demo",
+    "sweep": "commands.sweep",
+    "check_data": "commands.check_data",
+    "FeatureQueue": "objectives.queue",
+    "QueueInfoNCE": "objectives.contrastive",
+    "DualEncoder": "models.dual_encoder",
+    "PairDataModule": "training.pair_data",
+    "PretrainModule": "training.pretraining",
+    "save_pretrained": "training.pretrain_run",
+    "Run": "training.run_folder",
+    "UserError": "errors",
+    "TrainingDivergedError": "errors",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

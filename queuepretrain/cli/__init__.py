@@ -1,0 +1,1 @@
+"""Arguments in, results and errors out."""

@@ -1,0 +1,83 @@
+"""Runs a verb: results to stdout, progress to stderr, and a user's mistake as one message with exit code 2."""
+
+import json
+import logging
+import os
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import queuepretrain
+from queuepretrain.cli.parser import build_parser
+from queuepretrain.cli.process import leave_quickly, tune_process
+from queuepretrain.errors import TrainingDivergedError, TrainingInterrupted, UserError
+
+
+def run() -> None:
+    """The program's entry point; `main` is the part that leaves the process alone."""
+    tune_process()
+    leave_quickly(main(sys.argv[1:]))
+
+
+def main(argv: Sequence[str]) -> int:
+    parser = build_parser()
+    # Settings are set aside first, or `--sizes 0 256 out=runs/s` would take `out=runs/s` for a size.
+    takes_settings = bool(argv) and argv[0] in ("pretrain", "sweep", "finetune")
+    settings = [word for word in argv if takes_settings and "=" in word and not word.startswith("-")]
+    arguments = vars(parser.parse_args([word for word in argv if word not in settings]))
+    logger, handler = logging.getLogger("queuepretrain"), logging.StreamHandler()
+    logger.setLevel(logging.INFO)
+    logger.addHandler(handler)
+    logger.propagate = False
+    try:
+        return _carry_out(arguments.pop("function"), arguments.pop("json", False), arguments, settings)
+    except (UserError, OSError, TrainingDivergedError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return error.exit_code if isinstance(error, TrainingDivergedError) else 2
+    except TrainingInterrupted as stop:
+        return int(stop.code or 1)
+    except KeyboardInterrupt:
+        return 130
+    finally:
+        logger.removeHandler(handler)
+        logger.propagate = True
+
+
+def _carry_out(function: str, as_json: bool, arguments: dict[str, Any], settings: list[str]) -> int:
+    if settings:
+        from queuepretrain.config.loader import parse_overrides
+
+        arguments |= parse_overrides(settings)
+    if arguments.pop("print_config", False):
+        from queuepretrain.config.loader import to_yaml
+
+        print(to_yaml(getattr(queuepretrain, f"{function}_config")(resolve=True, **arguments)), end="")
+        return 0
+    result = getattr(queuepretrain, function)(**arguments)
+    if isinstance(result, os.PathLike):
+        result = getattr(result, "metrics", {}) | {"out": os.fspath(result)}
+    elif function == "embed":
+        result = {name: list(array.shape) for name, array in result.items()} | {"out": arguments["out"]}
+    print(json.dumps(result) if as_json else _as_text(result))
+    return 1 if function == "check_data" and result["problems"] else 0
+
+
+def _as_text(value: Any, indent: str = "") -> str:
+    """Keys and values in two columns; whatever is nested goes indented under its key."""
+    if isinstance(value, dict):
+        width = max(map(len, value), default=0)
+        return "\n".join(
+            f"{indent}{key}\n{_as_text(item, indent + '  ')}"
+            if _is_nested(item)
+            else f"{indent}{key:{width}}  {_as_text(item)}"
+            for key, item in value.items()
+        )
+    if _is_nested(value):
+        return "\n".join(_as_text(item, indent) if isinstance(item, dict) else indent + item for item in value)
+    if isinstance(value, list):
+        return " ".join(map(_as_text, value)) or "none"
+    return f"{value:.4g}" if isinstance(value, float) and abs(value) < 1000 else str(value)
+
+
+def _is_nested(value: Any) -> bool:
+    return isinstance(value, dict) or (isinstance(value, list) and bool(value) and isinstance(value[0], dict | str))

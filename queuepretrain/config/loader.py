@@ -1,0 +1,154 @@
+"""Presets, YAML files and overrides, merged and checked against the schema."""
+
+import difflib
+import os
+from collections.abc import Iterable, Mapping
+from importlib import resources
+from pathlib import Path
+from typing import Any, TypeVar
+
+import yaml
+from pydantic import BaseModel, ValidationError
+
+from queuepretrain.errors import UserError
+
+Schema = TypeVar("Schema", bound=BaseModel)
+Settings = dict[str, Any]  # flat, with dotted keys
+
+LENGTH_KEYS = {"train.steps", "train.epochs"}
+NOTHING = {"", "~", "null", "none"}
+
+
+def preset_names() -> list[str]:
+    files = resources.files("queuepretrain.presets").iterdir()
+    return sorted(file.name.removesuffix(".yaml") for file in files if file.name.endswith(".yaml"))
+
+
+def flatten(tree: Mapping[str, Any], prefix: str = "") -> Settings:
+    flat: Settings = {}
+    for key, value in tree.items():
+        if isinstance(value, Mapping):
+            flat |= flatten(value, f"{prefix}{key}.")
+        else:
+            flat[prefix + key] = value
+    return flat
+
+
+def parse_overrides(words: Iterable[str]) -> Settings:
+    overrides: Settings = {}
+    for word in words:
+        key, equals, value = word.partition("=")
+        if not equals or not key:
+            raise UserError(f"'{word}' is not a setting: write key=value, with no spaces around the =")
+        overrides[key] = _parse_yaml(value, word) if ".options" in key else value
+    return overrides
+
+
+def merge(base: Settings, overrides: Mapping[str, Any]) -> Settings:
+    changes = {key: None if _is_nothing(value) else value for key, value in flatten(overrides).items()}
+    lengths = [key for key in LENGTH_KEYS if changes.get(key) is not None]
+    if len(lengths) > 1:
+        raise UserError("set train.steps or train.epochs, not both")
+    dropped = set(LENGTH_KEYS) if lengths else set()
+    for tower in ("image", "text"):  # one architecture's options mean nothing to another
+        if changes.get(f"{tower}.model", base.get(f"{tower}.model")) != base.get(f"{tower}.model"):
+            dropped |= {key for key in base if key.startswith(f"{tower}.options.")}
+    return {key: value for key, value in base.items() if key not in dropped} | changes
+
+
+def read_settings(source: str | os.PathLike[str]) -> Settings:
+    """A preset by name, or a YAML file, which may build on a preset with `preset: NAME`."""
+    if str(source) in preset_names():
+        text = (resources.files("queuepretrain.presets") / f"{source}.yaml").read_text(encoding="utf-8")
+    elif Path(source).is_file():
+        try:
+            text = Path(source).read_text(encoding="utf-8-sig")
+        except UnicodeError as error:
+            raise UserError(f"{source} is not UTF-8: save it as UTF-8") from error
+    else:
+        raise UserError(f"'{source}' is neither a YAML file nor a preset ({', '.join(preset_names())})")
+    tree = _parse_yaml(text, source) or {}
+    if not isinstance(tree, dict):
+        raise UserError(f"{source} must hold settings as 'key: value' lines")
+    preset = tree.pop("preset", None)
+    if preset is not None and preset not in preset_names():
+        raise UserError(f"{source}: unknown preset '{preset}' ({', '.join(preset_names())})")
+    return merge(read_settings(preset) if preset else {}, tree)
+
+
+def validate(schema: type[Schema], settings: Settings) -> Schema:
+    tree: dict[str, Any] = {}
+    for key, value in settings.items():
+        if value is None and key in schema.model_fields:  # an empty section
+            continue
+        *parents, leaf = key.split(".")
+        branch = tree
+        for parent in parents:
+            branch = branch.setdefault(parent, {})
+            if not isinstance(branch, dict):
+                raise UserError(f"{key}: '{parent}' was given both a value and settings of its own")
+        branch[leaf] = value
+    try:
+        return schema.model_validate(tree)
+    except ValidationError as error:
+        raise UserError(_explain(error, schema, settings)) from None
+
+
+def load_config(schema: type[Schema], source: str | os.PathLike[str], overrides: Mapping[str, Any]) -> Schema:
+    return validate(schema, merge(read_settings(source), overrides))
+
+
+def to_yaml(config: BaseModel) -> str:
+    return yaml.safe_dump(config.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
+
+
+def setting_names(schema: type[BaseModel], prefix: str = "") -> list[str]:
+    names = []
+    for name, field in schema.model_fields.items():
+        if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
+            names += setting_names(field.annotation, f"{prefix}{name}.")
+        else:
+            names.append(prefix + name)
+    return names
+
+
+class _TextLoader(yaml.BaseLoader):
+    """Leaves scalars as text for the schema to type (YAML's own rules misread 1e-4 and 007); refuses repeats."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        keys = [key.value for key, _ in node.value]
+        for key in keys:
+            if keys.count(key) > 1:
+                raise yaml.YAMLError(f"'{key}' is set twice")
+        return super().construct_mapping(node, deep)
+
+
+def _parse_yaml(text: str, source: object) -> Any:
+    try:
+        return yaml.load(text, _TextLoader)
+    except yaml.YAMLError as error:
+        raise UserError(f"{source} is not valid YAML: {error}") from None
+
+
+def _is_nothing(value: Any) -> bool:
+    return isinstance(value, str) and value.lower() in NOTHING
+
+
+def _explain(error: ValidationError, schema: type[BaseModel], settings: Settings) -> str:
+    lines: dict[str, str] = {}
+    known = setting_names(schema)
+    for problem in error.errors():
+        where = ".".join(map(str, problem["loc"]))
+        key = next((key for key in settings if f"{where}.".startswith(f"{key}.")), None)
+        key = key or next((key for key in settings if key.startswith(f"{where}.")), where)
+        message = problem["msg"].removeprefix("Value error, ")
+        if problem["type"] == "extra_forbidden":
+            close = [name for name in known if name.endswith(f".{key}")] or difflib.get_close_matches(key, known, 1)
+            lines[key] = f"unknown setting {key}" + (f": did you mean {' or '.join(close)}?" if close else "")
+        elif key in lines:  # another branch of a union
+            lines[key] += f", or {message.removeprefix('Input should be ')}"
+        elif key in settings:
+            lines[key] = f"{key}={settings[key]}: {message}"
+        else:
+            lines[key] = f"{key}: {message}" if key else message
+    return "\n".join(lines.values())

@@ -1,0 +1,41 @@
+"""The count of what could not be used, and the limit on it."""
+
+import logging
+from dataclasses import dataclass, field
+
+from queuepretrain.errors import UserError
+
+log = logging.getLogger(__name__)
+
+NAMED_AT_MOST = 10
+
+
+@dataclass
+class Skips:
+    max_share: float = 1.0
+    total: int = 0  # images in the set, the lost ones included
+    quiet: bool = False
+    empty_rows: int = 0
+    lost: dict[str, int] = field(default_factory=dict)  # what went wrong -> images lost to it
+
+    @property
+    def count(self) -> int:
+        return sum(self.lost.values())
+
+    def add(self, problem: str, images: int = 1) -> None:
+        if problem in self.lost:
+            return
+        self.lost[problem] = images
+        if self.quiet:
+            return
+        if len(self.lost) <= NAMED_AT_MOST:
+            log.warning("skipped %s", problem)
+        elif len(self.lost) == NAMED_AT_MOST + 1:
+            log.warning("further skips are only counted; `queuepretrain data check` lists them")
+
+    def enforce_limit(self) -> None:
+        if self.count > max(self.max_share * self.total, 1 if self.max_share else 0):
+            raise UserError(
+                f"{self.count} of {self.total} images are unreadable, more than data.max_skipped={self.max_share}. "
+                f"The first: {next(iter(self.lost))}"
+            )

@@ -1,0 +1,84 @@
+"""The model folder: weights, architecture, preprocessing and tokenizer, complete in themselves."""
+
+import json
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+from torch import nn
+from torch.overrides import TorchFunctionMode
+
+from queuepretrain.errors import UserError
+from queuepretrain.files import atomic
+
+FORMAT_VERSION = 1
+DESCRIPTION, WEIGHTS = "model.json", "model.safetensors"
+
+Network = TypeVar("Network", bound=nn.Module)
+
+
+def save_model(folder: Path, network: nn.Module, description: dict[str, Any], files: dict[str, str]) -> None:
+    description = {"format_version": FORMAT_VERSION, **description}
+    with atomic(folder) as fresh:
+        fresh.mkdir()
+        save_file({name: tensor.contiguous() for name, tensor in network.state_dict().items()}, fresh / WEIGHTS)
+        for name, text in (files | {DESCRIPTION: json.dumps(description, indent=2)}).items():
+            (fresh / name).write_text(text, encoding="utf-8")
+        (fresh / WEIGHTS).chmod((fresh / DESCRIPTION).stat().st_mode)  # safetensors ignores the umask
+
+
+def model_card(title: str, facts: dict[str, str], scores: dict[str, float]) -> dict[str, str]:
+    rows = facts | {f"Validation {name}": f"{score:.4g}" for name, score in scores.items()}
+    table = "".join(f"| {name} | {value} |\n" for name, value in rows.items())
+    return {"README.md": f"# {title}\n\nOpen this folder with `queuepretrain.load`.\n\n| | |\n|---|---|\n{table}"}
+
+
+class ModelFolder:
+    """A saved model, named by its own folder or by its run's."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        path = Path(path).expanduser()
+        self.path = path if (path / DESCRIPTION).is_file() else path / "model"
+        if not (self.path / DESCRIPTION).is_file():
+            unfinished = (path / "config.yaml").is_file()
+            reason = "its training has not finished; run the same command again" if unfinished else "no model there"
+            raise UserError(f"cannot load {path}: {reason}")
+        try:
+            self.description: dict[str, Any] = json.loads(self.read_text(DESCRIPTION))
+            version = self.description["format_version"]
+        except (ValueError, KeyError) as error:
+            raise UserError(f"{self.path / DESCRIPTION} is damaged: {error}") from error
+        if version > FORMAT_VERSION:
+            raise UserError(f"{self.path} has format {version}; upgrade queuepretrain, which reads {FORMAT_VERSION}")
+
+    def read_text(self, name: str) -> str:
+        return (self.path / name).read_text(encoding="utf-8")
+
+    def weights(self, prefix: str = "") -> dict[str, torch.Tensor]:
+        try:
+            with safe_open(self.path / WEIGHTS, "pt") as file:
+                names = [name for name in file.keys() if name.startswith(prefix)]  # noqa: SIM118
+                return {name.removeprefix(prefix): file.get_tensor(name) for name in names}
+        except (SafetensorError, OSError) as error:
+            raise UserError(f"{self.path / WEIGHTS} is damaged or missing: {error}") from error
+
+    def restore(self, build: Callable[[], Network], prefix: str = "") -> Network:
+        with _SkipRandomFills():
+            network = build()
+        network.load_state_dict(self.weights(prefix), assign=True)
+        return network.eval()
+
+
+class _SkipRandomFills(TorchFunctionMode):
+    """Drawing weights that are about to be replaced is most of the time that a load takes."""
+
+    FILLS = frozenset({"normal_", "uniform_", "kaiming_uniform_", "trunc_normal_", "erfinv_"})
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if getattr(func, "__name__", "") in self.FILLS:
+            return args[0] if args else kwargs["tensor"]
+        return func(*args, **(kwargs or {}))

@@ -1,0 +1,142 @@
+"""Any timm model as the image tower, with a shorter path through plain ViTs."""
+
+from pathlib import Path
+from typing import Any
+
+import timm
+import torch
+from timm.layers import Attention, PatchEmbed
+from timm.models import group_parameters
+from timm.models.deit import VisionTransformerDistilled
+from timm.models.vision_transformer import Block, VisionTransformer
+from torch import Tensor, nn
+from torch.nn import functional
+
+from queuepretrain.config.schema import ImageConfig
+from queuepretrain.errors import UserError
+from queuepretrain.models.attention import attend
+from queuepretrain.models.tower import Projection, Tower
+
+
+def create_backbone(name: str, pretrained: bool, size: tuple[int, int], options: dict[str, Any]) -> tuple[Any, dict]:
+    """A headless timm model for inputs of `size`, and the description that builds it again offline."""
+    if Path(name).expanduser().is_dir():
+        name = f"local-dir:{Path(name).expanduser()}"
+    elif "/" in name and ":" not in name:
+        name = name.removeprefix("timm/") if name.startswith("timm/") else f"hf-hub:{name}"
+    try:
+        options = {key: value for key, value in (_stored_options(name) | options).items() if key != "num_classes"}
+        try:
+            sized = options | {"img_size": list(size)}
+            backbone, options = timm.create_model(name, pretrained, num_classes=0, **sized), sized
+        except TypeError:  # convolutional models take any size, and no `img_size`
+            backbone = timm.create_model(name, pretrained, num_classes=0, **options)
+    except Exception as error:  # timm and the hub client raise a dozen unrelated types
+        raise UserError(f"cannot build the image model '{name}': {error}") from error
+    source = backbone.pretrained_cfg
+    description = {"architecture": source["architecture"], "options": options, "size": list(size)}
+    return backbone, description | {"mean": list(source["mean"]), "std": list(source["std"])}
+
+
+def _stored_options(name: str) -> dict[str, Any]:
+    source, _, place = name.partition(":")
+    match source:
+        case "local-dir":
+            return timm.models._hub.load_model_config_from_path(place)[2]
+        case "hf-hub":
+            return timm.models.load_model_config_from_hf(place)[2]
+    return {}
+
+
+class ImageTower(Tower):
+    """Takes pixels [B, 3, H, W] from 0 to 255."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, backbone: Any, description: dict[str, Any], dim: int) -> None:
+        super().__init__()
+        self.backbone, self.description = backbone, description
+        self.width = getattr(backbone, "head_hidden_size", backbone.num_features)
+        self.projection = Projection(self.width, dim)
+        self.patch_drop = 0.0
+        for name in ("mean", "std"):
+            self.register_buffer(name, 255 * torch.tensor(description[name], device="cpu").view(3, 1, 1), False)
+        self.is_plain_vit = (
+            type(backbone) in (VisionTransformer, VisionTransformerDistilled)
+            and type(backbone.patch_embed) is PatchEmbed
+            and not backbone.dynamic_img_size
+            and all(type(block) is Block and type(block.attn) is Attention for block in backbone.blocks)
+            and getattr(backbone.blocks[-1].attn, "gate", None) is None
+        )
+
+    @classmethod
+    def from_config(cls, config: ImageConfig, dim: int) -> "ImageTower":
+        size = (config.size, config.size)
+        tower = cls(*create_backbone(config.model, config.pretrained, size, config.options), dim)
+        if config.patch_drop and not tower.is_plain_vit:
+            raise UserError(f"image.patch_drop needs a plain ViT, and {config.model} is not one")
+        tower.patch_drop = config.patch_drop
+        tower.freeze(config.freeze)
+        return tower
+
+    @classmethod
+    def from_description(cls, description: dict[str, Any], dim: int) -> "ImageTower":
+        backbone = timm.create_model(description["architecture"], num_classes=0, **description["options"])
+        return cls(backbone, description, dim)
+
+    @property
+    def size(self) -> tuple[int, int]:
+        height, width = self.description["size"]
+        return height, width
+
+    def layers(self) -> list[list[nn.Parameter]]:
+        groups = group_parameters(self.backbone, self.backbone.group_matcher(coarse=False), return_values=True)
+        layers = [list(groups[index]) for index in sorted(groups)]
+        if self.is_plain_vit:  # timm lists the final norm as a layer of its own
+            depth = len(self.backbone.blocks)
+            layers[depth:] = [[parameter for layer in layers[depth:] for parameter in layer]]
+        return layers
+
+    def normalise(self, pixels: Tensor) -> Tensor:
+        return pixels.to(self.mean.dtype, copy=True).sub_(self.mean).div_(self.std)
+
+    def pooled(self, pixels: Tensor) -> Tensor:
+        return self.run_blocks(pixels)
+
+    def blocks(self, pixels: Tensor) -> Tensor:
+        if not self.is_plain_vit:
+            return self.run_block(self.backbone, self.normalise(pixels))
+        vit = self.backbone
+        tokens = self._embed(pixels)
+        for depth, block in enumerate(vit.blocks, 1):  # the last block is needed only for the tokens that are pooled
+            only_prefix = depth == len(vit.blocks) and vit.global_pool == "token"
+            tokens = self.run_block(_vit_block, block, tokens, vit.num_prefix_tokens if only_prefix else None)
+        return vit.forward_head(vit.norm(tokens), pre_logits=True)
+
+    def _embed(self, pixels: Tensor) -> Tensor:
+        """[B, prefix + N, width]. The patch convolution is done as the matmul that it is, which is faster."""
+        vit, embed = self.backbone, self.backbone.patch_embed
+        (high, wide), (rows, columns) = embed.patch_size, embed.grid_size
+        grid = self.normalise(pixels[..., : rows * high, : columns * wide]).view(-1, 3, rows, high, columns, wide)
+        patches = grid.permute(0, 2, 4, 1, 3, 5).flatten(3).flatten(1, 2)
+        tokens = vit._pos_embed(embed.norm(functional.linear(patches, embed.proj.weight.flatten(1), embed.proj.bias)))
+        if self.patch_drop and vit.training:
+            prefix = vit.num_prefix_tokens
+            order = torch.rand(tokens.shape[:2], device=tokens.device)
+            order[:, :prefix] = torch.arange(-prefix, 0, device=tokens.device)
+            kept = order.argsort(1)[:, : prefix + max(1, round(rows * columns * (1 - self.patch_drop)))]
+            tokens = tokens.gather(1, kept[..., None].expand(-1, -1, tokens.shape[2]))
+        return vit.norm_pre(vit.patch_drop(tokens))
+
+
+def _vit_block(block: Any, tokens: Tensor, keep: int | None = None) -> Tensor:
+    """A timm block's output for the first `keep` tokens."""
+    attention = block.attn
+    query, key, value = attention.qkv(block.norm1(tokens)).unflatten(2, (3, attention.num_heads, -1)).unbind(2)
+    if keep:
+        query, tokens = query[:, :keep], tokens[:, :keep]
+    dropout = attention.attn_drop.p if attention.training else 0.0
+    mixed = attend(attention.q_norm(query), attention.k_norm(key), value, dropout=dropout)
+    tokens = tokens + block.drop_path1(block.ls1(attention.proj_drop(attention.proj(attention.norm(mixed)))))
+    return tokens + block.drop_path2(block.ls2(block.mlp(block.norm2(tokens))))

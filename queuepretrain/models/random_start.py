@@ -1,0 +1,37 @@
+"""Starting weights for random towers, which the libraries size for runs of millions of pairs."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from queuepretrain.models.image_tower import ImageTower
+
+POSITION_STD = 0.2
+PATCH_STD = 0.5
+MATRIX_GAIN = 0.8
+
+
+@torch.no_grad()
+def rescale_matrices(backbone: nn.Module) -> None:
+    """To suit the width. With the usual 0.02, narrow blocks start near zero and all inputs embed alike."""
+    for layer in backbone.modules():
+        if isinstance(layer, nn.Linear):
+            layer.weight.normal_(std=MATRIX_GAIN * min(layer.weight.shape) ** -0.5)
+
+
+@torch.no_grad()
+def fit_patch_embedding(tower: ImageTower, pixels: Tensor) -> None:
+    """A ViT's first layer starts as the main components of real patches, half whitened and randomly mixed."""
+    vit = tower.backbone
+    layer = vit.patch_embed.proj
+    patches = functional.unfold(tower.normalise(pixels), layer.kernel_size, stride=layer.stride).mT.flatten(0, 1).cpu()
+    variances, axes = torch.linalg.eigh(torch.cov(patches.T, correction=0))
+    if layer.bias is None or not variances.mean() > 0:
+        return
+    components = (axes * (variances + 0.1 * variances.mean()) ** -0.25).T[-len(layer.weight) :]
+    weight = nn.init.orthogonal_(torch.empty(len(layer.weight), len(components))) @ components
+    weight *= PATCH_STD / ((patches - patches.mean(0)) @ weight.T).std()
+    layer.weight.copy_(weight.view_as(layer.weight))
+    layer.bias.copy_(-weight @ patches.mean(0))
+    if vit.pos_embed is not None:
+        vit.pos_embed[:, -vit.patch_embed.num_patches :].normal_(std=POSITION_STD)

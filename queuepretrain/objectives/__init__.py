@@ -1,0 +1,1 @@
+"""Losses and the queue. They take tensors and know no model."""

@@ -1,0 +1,21 @@
+"""The closed-form start: both projections from regularised canonical correlation analysis."""
+
+import torch
+from torch import Tensor
+
+
+def canonical_projections(image: Tensor, text: Tensor, dim: int) -> tuple[Tensor, Tensor]:
+    """For centred features [n, width] of n pairs, two maps [at most dim, width] into a shared space."""
+    image, text = image.double(), text.double()
+    whiten_image, whiten_text = _whitener(image), _whitener(text)
+    cross = whiten_image @ (image.T @ text / len(image)) @ whiten_text
+    left, correlation, right = torch.linalg.svd(cross, full_matrices=False)
+    weight = correlation[:dim, None]  # weak directions are mostly noise
+    return (weight * left.T[:dim] @ whiten_image).float(), (weight * right[:dim] @ whiten_text).float()
+
+
+def _whitener(features: Tensor) -> Tensor:
+    count, width = features.shape
+    variances, axes = torch.linalg.eigh(features.T @ features / count)
+    ridge = variances.mean() * width / count + 1e-12  # fewer pairs for each dimension, more shrinkage
+    return axes * (variances + ridge).rsqrt() @ axes.T

@@ -1,0 +1,120 @@
+"""Checkpoints: written atomically, read without running pickled code, and taken when a signal arrives."""
+
+import logging
+import math
+import pickle
+import signal
+import threading
+import time
+import zipfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import pytorch_lightning as pl
+import torch
+from pytorch_lightning.plugins.io import TorchCheckpointIO
+
+from queuepretrain.errors import TrainingInterrupted, UserError
+from queuepretrain.files import atomic
+
+log = logging.getLogger(__name__)
+
+LAST, PREVIOUS, BEST = "last.ckpt", "previous.ckpt", "best"
+MIN_SECONDS_BETWEEN = 60
+MAX_SHARE_OF_TIME = 0.02
+
+
+class AtomicCheckpointIO(TorchCheckpointIO):
+    """Streams to disk, where Lightning's own writer first builds the whole file in memory."""
+
+    def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
+        target = Path(path)
+        with atomic(target, keep_old_as=target.with_name(PREVIOUS)) as fresh, fresh.open("wb") as file:
+            try:
+                torch.save(checkpoint, file)
+            except RuntimeError as error:  # torch buries the OSError of a full disk
+                raise OSError(f"cannot write {target}: {error.__context__ or error}") from error
+
+    def load_checkpoint(self, path: Any, *_: Any, **__: Any) -> dict[str, Any]:
+        return torch.load(path, map_location="cpu", weights_only=True)
+
+
+def newest_whole_checkpoint(folder: Path) -> Path | None:
+    present = [folder / name for name in (LAST, PREVIOUS) if (folder / name).exists()]
+    for path in present:
+        try:
+            with zipfile.ZipFile(path) as archive:
+                if archive.testzip():
+                    raise zipfile.BadZipFile("wrong checksum")
+            torch.load(path, map_location="meta", weights_only=True)
+        except (zipfile.BadZipFile, RuntimeError, pickle.UnpicklingError):
+            log.warning("%s is damaged", path)
+        else:
+            if path != present[0]:  # or the next save would rotate it over the good one
+                present[0].replace(folder / "damaged")
+            return path
+    if present:
+        raise UserError(f"every checkpoint in {folder} is damaged: delete them to start again")
+    return None
+
+
+class Checkpoints(pl.Callback):
+    """Keeps `last.ckpt`, the one before it, and the best-scoring model."""
+
+    def __init__(self, folder: Path, every: int | None, save_model: Callable[[Path], None]) -> None:
+        self.folder, self.every, self.save_model = folder, every, save_model
+        self.best_score, self.best_step = -math.inf, 0
+        self._signal: int | None = None
+        self._handlers: dict[int, Any] = {}
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"best_score": self.best_score, "best_step": self.best_step}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.best_score, self.best_step = state_dict["best_score"], state_dict["best_step"]
+
+    def on_train_start(self, trainer: pl.Trainer, task: Any) -> None:
+        self._due = time.monotonic() + MIN_SECONDS_BETWEEN
+        if threading.current_thread() is threading.main_thread():
+            self._handlers = {number: signal.signal(number, self._note) for number in (signal.SIGINT, signal.SIGTERM)}
+
+    def _note(self, number: int, frame: Any) -> None:
+        if self._signal == number == signal.SIGINT:  # a second Ctrl-C does not wait
+            raise TrainingInterrupted(128 + number)
+        self._signal = number
+
+    def restore_signals(self) -> None:
+        for number, handler in self._handlers.items():
+            signal.signal(number, signal.default_int_handler if number == signal.SIGINT else handler)
+        self._handlers = {}
+
+    def on_train_end(self, trainer: pl.Trainer, task: Any) -> None:
+        self.restore_signals()
+
+    def on_exception(self, trainer: pl.Trainer, task: Any, exception: BaseException) -> None:
+        self.restore_signals()
+
+    def on_train_batch_end(self, trainer: pl.Trainer, task: Any, *_: Any) -> None:
+        # A checkpoint taken just before a validation would resume just after it.
+        if not (trainer.enable_validation and trainer.global_step % task.loop.validate_every == 0):
+            self._save_if_due(trainer, task)
+
+    def _save_if_due(self, trainer: pl.Trainer, task: Any) -> None:
+        step, started = trainer.global_step, time.monotonic()
+        due = step % self.every == 0 if self.every else started >= self._due
+        if self._signal or ((due or step == task.total_steps) and not task.skipped_in_a_row):
+            trainer.save_checkpoint(self.folder / LAST, weights_only=False)
+            now = time.monotonic()
+            self._due = now + max(MIN_SECONDS_BETWEEN, (now - started) / MAX_SHARE_OF_TIME)
+        if self._signal:
+            log.warning("stopped at step %d; the same command resumes", step)
+            raise TrainingInterrupted(128 + self._signal)
+
+    def on_validation_end(self, trainer: pl.Trainer, task: Any) -> None:
+        score = task.scores.get(task.monitor, math.nan)
+        if score >= self.best_score:
+            self.best_score, self.best_step = score, trainer.global_step
+            self.save_model(self.folder / BEST)
+        if trainer.state.fn == "fit":
+            self._save_if_due(trainer, task)

@@ -1,0 +1,90 @@
+"""The one training loop: a Lightning Trainer with this project's checkpoints and reports."""
+
+import logging
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytorch_lightning as pl
+import torch
+from pytorch_lightning.plugins.environments import LightningEnvironment
+
+from queuepretrain.errors import TrainingDivergedError, UserError
+from queuepretrain.models.hardware import choose_device, choose_dtype
+from queuepretrain.training.checkpoints import BEST, AtomicCheckpointIO, Checkpoints, newest_whole_checkpoint
+from queuepretrain.training.curves import plot_curves
+from queuepretrain.training.pair_data import CountingDataModule
+from queuepretrain.training.reporting import Reporter
+from queuepretrain.training.run_folder import Run
+from queuepretrain.training.task import Task
+
+log = logging.getLogger(__name__)
+
+LIGHTNING_PRECISION = {torch.float32: "32-true", torch.bfloat16: "bf16-mixed", torch.float16: "16-mixed"}
+
+
+def train(run: Run, task: Task, data: CountingDataModule, save_model: Callable[[Path], None], unit: str) -> None:
+    """Train from the newest checkpoint, if there is one. `model/` is written last and marks the run as finished."""
+    loop = task.loop
+    device = choose_device(loop.accelerator)
+    dtype = choose_dtype(loop.precision, device)
+    resume_from = newest_whole_checkpoint(run.checkpoints)
+    verb = f"resuming from {resume_from.name}:" if resume_from else "training"
+    log.info("%s %s steps of %d on %s in %s", verb, loop.steps, loop.batch_size, device, str(dtype)[6:])
+    reporter, checkpoints = Reporter(run, unit), Checkpoints(run.checkpoints, loop.checkpoint_every, save_model)
+    validates = len(data.val_dataloader()) > 0
+    with _quiet_lightning():
+        trainer = pl.Trainer(
+            accelerator=device.type,
+            devices=1,
+            precision=LIGHTNING_PRECISION[dtype],  # type: ignore[arg-type]
+            max_steps=loop.steps or -1,
+            val_check_interval=loop.validate_every,
+            check_val_every_n_epoch=None,
+            limit_val_batches=None if validates else 0,
+            num_sanity_val_steps=0,
+            inference_mode=False,
+            callbacks=[reporter, checkpoints],
+            plugins=[AtomicCheckpointIO(), LightningEnvironment()],
+            logger=False,
+            enable_checkpointing=False,
+            enable_progress_bar=False,
+            enable_model_summary=False,
+            default_root_dir=run.path,
+        )
+        try:
+            trainer.fit(task, datamodule=data, ckpt_path=resume_from)
+            if validates and not (task.scores and run.was_validated_at(trainer.global_step)):
+                trainer.validate(task, datamodule=data, verbose=False)
+        except TrainingDivergedError as error:
+            kept = f"The last good checkpoint is in {run.checkpoints}" if run.has_progress else "Nothing was saved"
+            raise TrainingDivergedError(f"{error}. {kept}") from None
+        except torch.OutOfMemoryError:
+            raise UserError(
+                "out of GPU memory: lower train.batch_size, or set train.checkpoint_activations=true"
+            ) from None
+        finally:
+            reporter.close()
+            plot_curves(run, task.monitor)
+    if data.skips.count:
+        log.warning("skipped %d of %d images", data.skips.count, data.skips.total)
+    if checkpoints.best_step not in (0, loop.steps):
+        log.info("step %d scored better than the last: its model is %s", checkpoints.best_step, run.checkpoints / BEST)
+    save_model(run.model)
+
+
+@contextmanager
+def _quiet_lightning() -> Iterator[None]:
+    """Its hints are about Trainer arguments, which a user of this loop cannot set."""
+    loggers = [logging.getLogger(name) for name in ("pytorch_lightning", "lightning_fabric")]
+    levels = [logger.level for logger in loggers]
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="pytorch_lightning")
+        for logger in loggers:
+            logger.setLevel(logging.ERROR)
+        try:
+            yield
+        finally:
+            for logger, level in zip(loggers, levels, strict=True):
+                logger.setLevel(level)

@@ -1,0 +1,68 @@
+"""Muon for the blocks' matrices, made cheap enough for small batches.
+
+Muon steps along (M M^T)^(-1/2) M for the momentum M, and finding that anew each step costs more than a small
+batch's forward and backward passes. Here a whitening matrix from a running covariance is reused for ten steps,
+and one Newton-Schulz iteration, in place of five, corrects what it misses.
+"""
+
+from collections import defaultdict
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from queuepretrain.models.hardware import has_native_bf16
+
+MOMENTUM = 0.9
+COVARIANCE_DECAY = 0.75
+SAMPLE_EVERY, REFRESH_EVERY, EARLY_STEPS = 5, 10, 3
+DAMPING = 1e-3
+UPDATE_RMS = 0.6  # three times AdamW's usual size, so that one learning rate suits both rules
+NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)  # Muon's quintic
+
+
+def muon_update(
+    group: dict[str, Any], matrices: list[Tensor], states: dict[Tensor, Any], divisor: Tensor, skipped: Tensor
+) -> None:
+    """Matrices of one shape are updated as one stack, whose state is kept with the first of them."""
+    stacks = defaultdict(list)
+    for matrix in matrices:
+        stacks[matrix.shape].append(matrix)
+    taken = (~skipped).float()
+    for (rows, columns), stack in stacks.items():
+        grad = torch.stack([matrix.grad for matrix in stack]).mul_(taken / divisor).nan_to_num_(0, 0, 0)
+        state = states[stack[0]]
+        if not state:
+            state.update(momentum=torch.zeros_like(grad), count=0)
+        state["count"] += 1
+        momentum = state["momentum"].lerp_(grad, taken * (1 - MOMENTUM))
+        ahead = grad.lerp_(momentum, MOMENTUM)  # Nesterov
+        if has_native_bf16(grad.device):
+            ahead = ahead.bfloat16()
+        update = _whiten(ahead.mT, state).mT if rows >= columns else _whiten(ahead, state)
+        update = grad.copy_(update)
+        size = torch.linalg.vector_norm(update, dim=(1, 2), keepdim=True).clamp_(min=1e-20)
+        update.mul_(-group["lr"] * UPDATE_RMS * (rows * columns) ** 0.5 * taken / size)
+        torch._foreach_mul_(stack, 1 - group["lr"] * group["weight_decay"] * taken)
+        torch._foreach_add_(stack, update.unbind())
+
+
+def _whiten(wide: Tensor, state: dict[str, Any]) -> Tensor:
+    """`wide`: [stack, short side, long side]."""
+    count = state["count"]
+    if count <= EARLY_STEPS or count % SAMPLE_EVERY == 0:
+        covariance = (wide @ wide.mT).float()
+        covariance /= covariance.diagonal(dim1=1, dim2=2).mean(1)[:, None, None] + 1e-30
+        state.setdefault("covariance", covariance).lerp_(covariance, max(1 - COVARIANCE_DECAY, 1 / count))
+    if count <= EARLY_STEPS or count % REFRESH_EVERY == 0:
+        variances, axes = torch.linalg.eigh(state["covariance"])
+        state["whitener"] = (axes * (variances.clamp(min=0) + DAMPING).rsqrt()[:, None]) @ axes.mT
+    whitened = state["whitener"].to(wide.dtype) @ wide
+    gram = whitened @ whitened.mT
+    gram /= torch.linalg.matrix_norm(gram, keepdim=True) + 1e-30
+    squared = gram @ gram
+    largest = torch.linalg.matrix_norm(squared, keepdim=True).sqrt_() + 1e-10  # bounds the top eigenvalue of `gram`
+    first, third, fifth = NEWTON_SCHULZ
+    polynomial = squared.mul_(fifth / largest**2).addcmul_(gram, third / largest)
+    polynomial.diagonal(dim1=1, dim2=2).add_(first)
+    return polynomial @ whitened

@@ -1,0 +1,133 @@
+"""Dual-queue contrastive pretraining as a Lightning module."""
+
+import copy
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.checkpoint import checkpoint
+
+from queuepretrain.config.schema import PretrainConfig
+from queuepretrain.data.augment import apply_views, random_views
+from queuepretrain.data.batches import Batch
+from queuepretrain.errors import TrainingDivergedError, UserError
+from queuepretrain.metrics.retrieval import retrieval_scores
+from queuepretrain.models.dual_encoder import DualEncoder
+from queuepretrain.models.tower import Tower
+from queuepretrain.objectives.contrastive import QueueInfoNCE
+from queuepretrain.training.optimizer import parameter_groups
+from queuepretrain.training.pair_data import PairDataModule
+from queuepretrain.training.task import Task
+from queuepretrain.training.warm_start import frozen_features, set_starting_weights
+
+COLLAPSED_SPREAD = 1e-3
+COLLAPSE_GRACE_STEPS = 100  # random towers start close to one point
+
+
+class PretrainModule(Task):
+    """Takes the `config` of a PairDataModule, or any with `queue.size` set."""
+
+    monitor = "mean_recall"
+
+    def __init__(self, config: PretrainConfig, encoder: DualEncoder) -> None:
+        super().__init__(config.train)
+        if config.queue.size is None:
+            raise UserError("set queue.size, or pass the data module's `config`, which derives it")
+        self.config, self.encoder = config, encoder
+        queue = config.queue
+        self.objective = QueueInfoNCE(
+            config.embed_dim, config.queue.size, queue.method, alpha=queue.alpha, **config.loss.model_dump()
+        )
+        self.averaged = copy.deepcopy(encoder).requires_grad_(False).eval() if queue.method == "momentum" else None
+        self._frozen: dict[str, Tensor] = {}
+        self._embedded: dict[str, dict[int, Tensor]] = {"image": {}, "text": {}}
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        config, loop = self.config, self.config.train
+        muon = loop.optimizer == "muon"
+        groups = []
+        for tower, lr in ((self.encoder.image, config.image.lr), (self.encoder.text, config.text.lr)):
+            groups += parameter_groups(tower, tower.backbone.parameters(), lr or loop.lr, loop.weight_decay, muon)
+        for group in groups:
+            if group["rule"] == "rows":
+                group["lr"] = config.text.word_lr or group["lr"]
+        heads = [self.encoder.image.projection.weight, self.encoder.text.projection.weight, self.objective.log_scale]
+        return groups + parameter_groups(self, heads, loop.lr, loop.weight_decay)
+
+    def on_train_start(self) -> None:
+        super().on_train_start()
+        data = getattr(self.trainer, "datamodule", None)
+        if isinstance(data, PairDataModule):
+            torch.manual_seed(self.loop.seed)
+            with self.trainer.precision_plugin.forward_context():
+                self._frozen = frozen_features(self.config, self.encoder, data, self.total_steps)
+                if self.global_step == 0:
+                    set_starting_weights(self.config, self.encoder, data, self._frozen)
+        if self.averaged and self.global_step == 0:
+            self.averaged.load_state_dict(self.encoder.state_dict())
+        if self.config.train.compile:
+            # A CUDA graph owns one set of activations, and gradient caching needs the tower several times a step.
+            graphs = self.device.type == "cuda" and not self.config.train.chunk_size
+            for tower in (self.encoder.image, self.encoder.text):
+                tower.compile_blocks(mode="reduce-overhead" if graphs else None)
+
+    def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
+        if self.config.train.compile:
+            torch.compiler.cudagraph_mark_step_begin()
+        pixels, image = batch["pixels"], self.config.image
+        if image.min_crop < 1 or image.flip:
+            pixels = apply_views(pixels, random_views(len(pixels), image.min_crop, image.flip, pixels.device))
+        chunks = [(chunk,) for chunk in pixels.split([len(texts.tokens) for texts in batch["texts"]])]
+
+        def embed(encoder: DualEncoder) -> tuple[Tensor, Tensor]:
+            return (
+                _encode(encoder.image, chunks, self._frozen.get("image"), batch["ids"][:, 0]),
+                _encode(encoder.text, batch["texts"], self._frozen.get("text"), batch["ids"][:, 1]),
+            )
+
+        keys = None
+        if self.averaged:
+            with torch.no_grad():
+                averaged, current = list(self.averaged.parameters()), list(self.encoder.parameters())
+                torch._foreach_lerp_(averaged, current, 1 - self.config.queue.momentum)  # type: ignore[arg-type]
+                keys = embed(self.averaged)
+        loss = self.objective(*embed(self.encoder), batch["ids"], keys)
+        self.record(loss=loss, temperature=1 / self.objective.scale, **self.objective.health)
+        return loss
+
+    def check_health(self, step: int) -> None:
+        super().check_health(step)
+        if step >= COLLAPSE_GRACE_STEPS and self.summary["spread"] < COLLAPSED_SPREAD:
+            advice = "Use queue.method=corrected" if self.config.queue.method == "plain" else "Lower train.lr"
+            raise TrainingDivergedError(
+                f"the embeddings collapsed by step {step}: different items are "
+                f"{self.summary['spread']:.1e} apart in cosine distance. {advice}"
+            )
+
+    def validation_step(self, batch: Batch, batch_idx: int) -> None:
+        if batch["indices"]:
+            vectors = getattr(self.encoder, batch["side"])(*batch["inputs"]).cpu()
+            self._embedded[batch["side"]].update(zip(batch["indices"], vectors, strict=True))
+
+    def on_validation_epoch_end(self) -> None:
+        images, texts = self._embedded.values()
+        self._embedded = {"image": {}, "text": {}}
+        rows = self.trainer.datamodule.val.pairs.rows  # type: ignore[attr-defined]
+        rows = rows[np.isin(rows[:, 0], list(images)) & np.isin(rows[:, 1], list(texts))]
+        if len(rows):  # Lightning's sanity check stops before the texts
+            blank = torch.zeros(self.config.embed_dim)  # for what no row names
+            vectors = [torch.stack([side.get(i, blank) for i in range(max(side) + 1)]) for side in (images, texts)]
+            self.publish(retrieval_scores(vectors[0], vectors[1], torch.from_numpy(rows)))
+
+
+def _encode(tower: Tower, chunks: list[Any], frozen: Tensor | None, ids: Tensor) -> Tensor:
+    """Several chunks are gradient caching: each is encoded again, with its random state, in the backward pass."""
+    if frozen is not None:
+        return tower.projection(frozen[ids])
+    if len(chunks) == 1 or not torch.is_grad_enabled():
+        return torch.cat([tower(*chunk) for chunk in chunks])
+    device = tower.projection.weight.device.type
+    # Shared half-precision copies of the weights would also sum the chunks' gradients in half precision.
+    with torch.autocast(device, enabled=torch.is_autocast_enabled(device), cache_enabled=False):
+        return torch.cat([checkpoint(tower, *chunk, use_reentrant=False) for chunk in chunks])

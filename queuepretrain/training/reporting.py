@@ -1,0 +1,82 @@
+"""Progress on the terminal, and metrics in `metrics.jsonl` and TensorBoard."""
+
+import json
+import math
+import time
+from typing import Any
+
+import pytorch_lightning as pl
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+from torch.utils.tensorboard import SummaryWriter
+
+from queuepretrain.files import write_text
+from queuepretrain.models.hardware import peak_memory_mb
+from queuepretrain.training.run_folder import Run
+
+SECONDS_BETWEEN_PLAIN_LINES = 10
+
+
+class Reporter(pl.Callback):
+    def __init__(self, run: Run, unit: str) -> None:
+        self.run, self.unit = run, unit
+        console = Console(stderr=True, highlight=False)
+        columns = BarColumn(20), MofNCompleteColumn(), TextColumn("{task.description}"), TimeRemainingColumn()
+        self.progress = Progress(*columns, console=console, auto_refresh=False, disable=not console.is_terminal)
+        self.board: SummaryWriter | None = None
+        self.status = self.score = ""
+        self.printed_at = -math.inf
+
+    def on_train_start(self, trainer: pl.Trainer, task: Any) -> None:
+        step = trainer.global_step
+        kept = [line for line in self.run.history() if line["step"] <= step]  # later steps are about to be redone
+        write_text(self.run.path / "metrics.jsonl", "".join(json.dumps(line) + "\n" for line in kept))
+        self.bar = self.progress.add_task("", total=task.total_steps, completed=step)
+        self.progress.start()
+        self.mark: tuple[int, float] | None = None
+
+    def on_train_batch_start(self, trainer: pl.Trainer, task: Any, *_: Any) -> None:
+        self.mark = self.mark or (trainer.global_step, time.perf_counter())
+
+    def on_train_batch_end(self, trainer: pl.Trainer, task: Any, *_: Any) -> None:
+        step, now = trainer.global_step, time.perf_counter()
+        if task.is_log_step(step) and self.mark:
+            steps_per_second = (step - self.mark[0]) / (now - self.mark[1])
+            rate = steps_per_second * task.loop.batch_size
+            self.mark = (step, now)
+            lost = trainer.datamodule.skips.count  # type: ignore[attr-defined]
+            costs = {f"{self.unit}_per_second": rate, "peak_memory_mb": peak_memory_mb(task.device)}
+            self._write(step, "train", task.summary | costs | {"skipped_images": lost})
+            self.status = f"loss {task.summary['loss']:.3f}  {rate:.0f} {self.unit}/s"
+            if self.progress.disable and now - self.printed_at > SECONDS_BETWEEN_PLAIN_LINES:
+                left = (task.total_steps - step) / steps_per_second
+                self.progress.console.print(f"step {step}/{task.total_steps}  {self.status}  {left:.0f} s left")
+                self.printed_at = now
+        if not self.progress.disable and now - self.printed_at > 0.2:
+            self.progress.update(self.bar, completed=step, description=self.status + self.score, refresh=True)
+            self.printed_at = now
+
+    def on_validation_end(self, trainer: pl.Trainer, task: Any) -> None:
+        step, self.mark = trainer.global_step, None
+        if task.scores and not self.run.was_validated_at(step):
+            self._write(step, "val", task.scores)
+            self.score = f"  {task.monitor} {task.scores[task.monitor]:.4g}"
+            self.progress.console.print(f"step {step}{self.score}")
+
+    def on_train_end(self, trainer: pl.Trainer, task: Any) -> None:
+        self.progress.update(self.bar, completed=trainer.global_step)
+        self.progress.stop()
+
+    def close(self) -> None:
+        if self.progress.live.is_started:
+            self.progress.stop()
+        if self.board:
+            self.board.close()
+
+    def _write(self, step: int, section: str, values: dict[str, float]) -> None:
+        named = {f"{section}/{name}": value for name, value in values.items() if math.isfinite(value)}
+        with (self.run.path / "metrics.jsonl").open("a") as file:
+            file.write(json.dumps({"step": step, **named}) + "\n")
+        self.board = self.board or SummaryWriter(self.run.path / "tensorboard", purge_step=step)
+        for name, value in named.items():
+            self.board.add_scalar(name, value, step)

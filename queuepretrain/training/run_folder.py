@@ -1,0 +1,102 @@
+"""A run's folder: who may write to it, and whether a command starts, resumes or has finished."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from queuepretrain.config.loader import flatten, to_yaml
+from queuepretrain.config.schema import RunConfig
+from queuepretrain.errors import UserError
+from queuepretrain.files import write_text
+
+# These change how a run is carried out, so a resumed run may set them anew. Data is compared by content, not path.
+FREE_TO_CHANGE = {
+    "out", "data.workers", "data.cache_mb", "data.max_skipped", "data.train", "data.val", "data.image_root",
+    "train.log_every", "train.checkpoint_every", "train.validate_every", "train.accelerator", "train.precision",
+    "train.checkpoint_activations", "train.compile",
+}  # fmt: skip
+OWN_NAMES = ("config.yaml", "metrics.jsonl", "curves.png", "checkpoints", "tensorboard", "model")
+
+
+@dataclass(frozen=True)
+class Run:
+    """A run folder. It can be passed wherever a path to a model is expected."""
+
+    path: Path
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    @property
+    def model(self) -> Path:
+        return self.path / "model"
+
+    @property
+    def checkpoints(self) -> Path:
+        return self.path / "checkpoints"
+
+    @property
+    def is_finished(self) -> bool:
+        return self.model.is_dir()
+
+    @property
+    def has_progress(self) -> bool:
+        return self.is_finished or any(self.checkpoints.glob("*.ckpt"))
+
+    def history(self) -> list[dict[str, Any]]:
+        """The lines of `metrics.jsonl`, less one that a kill cut short."""
+        lines = []
+        with suppress(FileNotFoundError, json.JSONDecodeError), (self.path / "metrics.jsonl").open() as file:
+            for line in file:
+                lines.append(json.loads(line))
+        return lines
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        """The last validation's scores; empty if the run had no validation set."""
+        scored = [{k[4:]: v for k, v in line.items() if k.startswith("val/")} for line in self.history()]
+        return next(filter(None, reversed(scored)), {})
+
+    def was_validated_at(self, step: int) -> bool:
+        return any(line["step"] == step and key.startswith("val/") for line in self.history() for key in line)
+
+    def started_with(self) -> dict[str, Any]:
+        return json.loads((self.path / "run.json").read_text(encoding="utf-8"))
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        if self.path.is_file():
+            raise UserError(f"out={self.path} is a file")
+        taken = [name for name in OWN_NAMES if (self.path / name).exists()]
+        if taken and not (self.path / "run.json").exists():
+            raise UserError(f"{self.path} is not a run folder, and its {taken[0]} would be overwritten: change out")
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            lock = FileLock(self.path / ".lock").acquire(blocking=False)
+        except Timeout:
+            raise UserError(f"another process is training in {self.path}") from None
+        with lock:
+            yield
+
+    def claim(self, config: RunConfig, data_digest: str) -> None:
+        """Record what this run is, or refuse if the folder holds the work of a different one."""
+        settings = flatten(config.model_dump(mode="json"))
+        if self.has_progress:
+            before = self.started_with()
+            old = before["settings"]
+            keys = {key for key in old.keys() | settings.keys() if ".options." in key} | (old.keys() & settings.keys())
+            changed = [key for key in sorted(keys - FREE_TO_CHANGE) if old.get(key) != settings.get(key)]
+            differences = [f"{key}={old.get(key)}" for key in changed]
+            if before["data"] != data_digest:
+                differences = ["other data"]
+            if differences:
+                state = "a finished" if self.is_finished else "an unfinished"
+                raise UserError(f"{self.path} holds {state} run with {', '.join(differences)}: choose another out")
+        if not self.is_finished:
+            write_text(self.path / "run.json", json.dumps({"settings": settings, "data": data_digest}))
+            write_text(self.path / "config.yaml", to_yaml(config))

@@ -1,0 +1,64 @@
+import os
+
+os.environ["HF_HUB_OFFLINE"] = "1"  # the tests make their own models and data
+
+import pytest
+import torch
+from hypothesis import settings
+
+import queuepretrain as qp
+from queuepretrain.cli.main import main
+from queuepretrain.data.scenes import random_scenes, write_captioned
+from queuepretrain.models.blank_text_model import write_blank_text_model
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session")
+def scenes(tmp_path_factory):
+    """A folder with train.csv, val.csv and a blank text model."""
+    folder = tmp_path_factory.mktemp("scenes")
+    train = random_scenes(200, 0, (32, 32), most_things=1)
+    write_captioned(folder / "train.csv", train)
+    write_captioned(folder / "val.csv", random_scenes(60, 1, (32, 32), most_things=1))
+    write_blank_text_model(folder / "text", [scene.caption for scene in train], width=32)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def small(scenes):
+    """Settings that make the micro preset train in a moment."""
+    return {
+        "embed_dim": 16,
+        "image.size": 32,
+        "image.options": {"depth": 2, "embed_dim": 32, "num_heads": 2},
+        "text.model": str(scenes / "text"),
+        "data.train": str(scenes / "train.csv"),
+        "data.val": str(scenes / "val.csv"),
+        "train.batch_size": 16,
+        "train.steps": 6,
+        "train.accelerator": "cpu",
+        "train.precision": "fp32",
+    }
+
+
+@pytest.fixture(scope="session")
+def trained(small, tmp_path_factory):
+    return qp.pretrain("micro", **small | {"train.steps": 200, "train.lr": 3e-3}, out=tmp_path_factory.mktemp("run"))
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs the command line in this process and returns its exit code, stdout and stderr."""
+
+    def call(*words):
+        code = main([str(word) for word in words])
+        return code, *capsys.readouterr()
+
+    return call

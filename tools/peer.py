@@ -1,0 +1,122 @@
+"""open_clip, set up for a track. Run as a script for the parts that import it, so that the caller stays small."""
+
+import json
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from tracks import BATCH_SIZE, Track, read_pairs
+
+NO_DROPOUT = {"hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0}
+
+
+@dataclass(frozen=True)
+class Recipe:
+    flags: str
+    tuned: bool = True  # per-batch padding and no dropout
+    device: str = "cpu"
+    batch_size: int = BATCH_SIZE
+    epochs: int | None = None  # default: the track's budget
+
+    @property
+    def environment(self) -> dict[str, str]:
+        """On a CPU, unfused attention is the faster in bf16, for the peer as for us."""
+        return {"TIMM_FUSED_ATTN": "0"} if self.tuned and "amp_bf16" in self.flags and self.device == "cpu" else {}
+
+
+def write_model_folder(track: Track, folder: Path, tuned: bool, eager: bool) -> Path:
+    from transformers import AutoConfig, AutoTokenizer
+
+    AutoTokenizer.from_pretrained(track.text_model).save_pretrained(folder)
+    AutoConfig.from_pretrained(track.text_model, **track.text_options).save_pretrained(folder)
+    vision = {
+        "timm_model_name": track.image_model,
+        "timm_pool": "token",
+        "timm_proj": "linear",
+        "image_size": track.image_size,
+        "timm_model_kwargs": {"img_size": track.image_size, **track.image_options},
+    }
+    text = {
+        "hf_model_name": track.text_model,
+        "hf_tokenizer_name": track.text_model,
+        "hf_pooler_type": "mean_pooler",
+        "hf_proj_type": "linear",
+        "variable_text": tuned,
+        "hf_model_config": {**track.text_options, **(NO_DROPOUT if tuned else {})},
+    }
+    if eager:
+        text["hf_model_config"]["_attn_implementation"] = "eager"
+    config = {"model_cfg": {"embed_dim": track.embed_dim, "vision_cfg": vision, "text_cfg": text}}
+    if track.pretrained:
+        config["preprocess_cfg"] = {"mean": [0.5] * 3, "std": [0.5] * 3}  # what the ViT was trained with
+    (folder / "open_clip_config.json").write_text(json.dumps(config))
+    return folder
+
+
+def train_command(track: Track, model: Path, table: Path, out: Path, seed: int, recipe: Recipe) -> list[str]:
+    """The peer's own training command; it leaves `checkpoint_of(out)`."""
+    epochs = recipe.epochs or max(1, round(track.pairs / len(read_pairs(table))))
+    # The command has no flag for a random text tower, so the scratch track passes the factory's own argument.
+    launch = (
+        "import functools, sys, open_clip_train.main as m;"
+        "m.create_model_and_transforms = functools.partial("
+        f"m.create_model_and_transforms, pretrained_text={track.pretrained});"
+        "m.main(sys.argv[1:])"
+    )
+    return [
+        sys.executable, "-c", launch, "--model", f"local-dir:{model}", "--device", recipe.device,
+        "--train-data", str(table), "--dataset-type", "csv", "--csv-separator", ",",
+        "--csv-img-key", "image", "--csv-caption-key", "caption",
+        "--batch-size", str(recipe.batch_size), "--epochs", str(epochs), "--save-frequency", str(epochs),
+        "--warmup", str(track.pairs // BATCH_SIZE // 10), "--seed", str(seed),
+        "--log-every-n-steps", "5", "--log-metric-every-n-steps", "5",
+        "--logs", str(out.parent), "--name", out.name,
+        *(["--pretrained-image"] if track.pretrained else []), *recipe.flags.split(),
+    ]  # fmt: skip
+
+
+def checkpoint_of(out: Path) -> Path:
+    return max((out / "checkpoints").glob("epoch_*.pt"), key=lambda path: path.stat().st_mtime)
+
+
+def embed(run: Path, table: Path, out: Path, sides: list[str], hand_tuned: bool) -> None:
+    """The loop of open_clip's README. Hand-tuned, it also trims each batch's padding and uses bf16 where native."""
+    import numpy as np
+    import open_clip
+    import torch
+    from PIL import Image
+
+    name = f"local-dir:{run / 'model'}"
+    model, _, preprocess = open_clip.create_model_and_transforms(name, pretrained_text=False)
+    open_clip.load_checkpoint(model, str(checkpoint_of(run)))
+    model.eval()
+    tokenizer = open_clip.get_tokenizer(name)
+
+    def encode_images(paths):
+        return model.encode_image(torch.stack([preprocess(Image.open(path)) for path in paths]), normalize=True)
+
+    def encode_texts(texts):
+        tokens = tokenizer(texts)
+        return model.encode_text(tokens[:, : (tokens != 1).sum(1).max()] if hand_tuned else tokens, normalize=True)
+
+    arrays = {}
+    half = hand_tuned and torch.cpu._is_avx512_bf16_supported()
+    columns = zip(*read_pairs(table), strict=True)
+    with torch.inference_mode(), torch.autocast("cpu", torch.bfloat16, enabled=half):
+        for side, encode, column in zip(("image", "text"), (encode_images, encode_texts), columns, strict=True):
+            if side in sides:
+                place = {item: index for index, item in enumerate(dict.fromkeys(column))}
+                items = list(place)
+                vectors = torch.cat([encode(items[i : i + 64]).float() for i in range(0, len(items), 64)])
+                arrays[side] = vectors.numpy()[[place[item] for item in column]]
+    np.savez(out, **arrays)
+
+
+if __name__ == "__main__":
+    match sys.argv[1:]:
+        case ["folder", track, folder, tuned, eager]:
+            write_model_folder(Track(**json.loads(track)), Path(folder), tuned == "True", eager == "True")
+        case ["embed", run, table, out, sides, hand_tuned]:
+            embed(Path(run), Path(table), Path(out), sides.split(","), hand_tuned == "True")
+        case _:
+            raise SystemExit("this script is run by the benchmarks")

@@ -1,0 +1,62 @@
+"""The benchmark tracks: towers, budgets and tables, the same for both toolkits."""
+
+import csv
+import random
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+BATCH_SIZE = 32
+TUNING_IMAGES = 800
+
+
+@dataclass(frozen=True)
+class Track:
+    preset: str
+    image_model: str
+    image_size: int
+    text_model: str
+    embed_dim: int
+    pretrained: bool
+    pairs: int  # the peer's budget
+    image_options: dict[str, Any] = field(default_factory=dict)
+    text_options: dict[str, Any] = field(default_factory=dict)
+
+
+TRACKS = {
+    "scratch": Track(
+        "micro", "deit_tiny_distilled_patch16_224", 64, "FacebookAI/roberta-base", 128, False, 30_976,
+        {"depth": 4},
+        {"num_hidden_layers": 2, "hidden_size": 192, "num_attention_heads": 3, "intermediate_size": 768},
+    ),
+    "pretrained": Track(
+        "tiny", "vit_tiny_patch16_224.augreg_in21k_ft_in1k", 112, "distilbert/distilroberta-base", 256, True, 6_000
+    ),
+}  # fmt: skip
+
+
+def read_pairs(table: Path) -> list[tuple[str, str]]:
+    with table.open(newline="", encoding="utf-8") as file:
+        return [(str((table.parent / row["image"]).resolve()), row["caption"]) for row in csv.DictReader(file)]
+
+
+def write_pairs(table: Path, pairs: list[tuple[str, str]]) -> Path:
+    table.parent.mkdir(parents=True, exist_ok=True)
+    with table.open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows([("image", "caption"), *pairs])
+    return table
+
+
+def track_tables(track: Track, data: Path, work: Path, tuning: bool) -> tuple[Path, Path]:
+    """The training and scoring tables. With `tuning`, both come from train.csv and val.csv is not read."""
+    train = read_pairs(data / "train.csv")
+    if tuning:
+        held = set(random.Random(0).sample(sorted(dict(train)), TUNING_IMAGES))
+        train, val = [p for p in train if p[0] not in held], [p for p in train if p[0] in held]
+    else:
+        val = read_pairs(data / "val.csv")
+    if track.pretrained:  # one caption a photo, so that the budget is one epoch
+        train = list(dict(reversed(train)).items())
+        train = random.Random(0).sample(train, min(track.pairs, len(train)))
+    stem = f"{data.name}-{track.preset}-{'tuning' if tuning else 'report'}"
+    return write_pairs(work / f"{stem}-train.csv", train), write_pairs(work / f"{stem}-val.csv", val)
