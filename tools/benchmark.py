@@ -22,7 +22,7 @@ from tracks import BATCH_SIZE, TRACKS, read_pairs, track_tables, write_pairs
 
 ADAMW = "--opt-kwargs fused=True"
 MUON = "--opt timm/muon --opt-kwargs adjust_lr_fn=match_rms_adamw --opt-fallback-list *embeddings*"
-BEST_RECALL = {"scratch": f"--lr 5e-4 {MUON}", "pretrained": f"--lr 1e-4 {ADAMW}"}
+BEST_RECALL = {"scratch": f"--lr 1e-3 {MUON}", "pretrained": f"--lr 1e-4 {ADAMW}"}
 FASTEST = {"scratch": f"--lr 2.5e-4 {ADAMW}", "pretrained": f"--lr 1e-4 {ADAMW}"}
 SHORT_RUN_STEPS = {"scratch": 60, "pretrained": 16}
 

@@ -16,6 +16,7 @@ def tune_process() -> None:
     gc.set_threshold(500_000, 50, 100)
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "0" if sys.stderr.isatty() else "1")
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # torch asks for huge pages: far fewer page faults
     if platform.libc_ver()[0] == "glibc":
         # By default each large tensor goes back to the kernel when freed, and is faulted in again the next step.
         libc = ctypes.CDLL(None)

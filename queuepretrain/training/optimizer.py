@@ -37,8 +37,8 @@ class TowerOptimizer(torch.optim.Optimizer):
 
     _step_supports_amp_scaling = True  # GradScaler then hands over `grad_scale` and leaves the skipping to us
 
-    def __init__(self, groups: list[dict[str, Any]], clip: float) -> None:
-        super().__init__(groups, {"rule": "adamw", "weight_decay": 0.0})
+    def __init__(self, groups: list[dict[str, Any]], clip: float, batch_size: int = 32) -> None:
+        super().__init__(groups, {"rule": "adamw", "weight_decay": 0.0, "batch_size": batch_size})
         self.clip = clip
         self.grad_norm = torch.zeros(())
         self.skipped = torch.zeros((), dtype=torch.bool)  # whether the last step was refused
@@ -62,11 +62,13 @@ class TowerOptimizer(torch.optim.Optimizer):
             match group["rule"]:
                 case "adamw":
                     self._adamw(group, members, divisor)
-                case "muon":
-                    muon_update(group, members, self.state, divisor, self.skipped)
                 case "rows":
                     for table in members:
                         self._rows(group, table, *rows[table], divisor)
+                case "muon":
+                    for shape in {matrix.shape for matrix in members}:
+                        stack = [matrix for matrix in members if matrix.shape == shape]
+                        muon_update(group, stack, self.state[stack[0]], divisor, self.skipped)
 
     def _adamw(self, group: dict[str, Any], members: list[Tensor], divisor: Tensor) -> None:
         for p in members:

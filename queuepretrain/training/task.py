@@ -53,7 +53,7 @@ class Task(pl.LightningModule):
 
     def configure_optimizers(self) -> TowerOptimizer:
         groups = [group | {"peak_lr": group["lr"]} for group in self.parameter_groups()]
-        return TowerOptimizer(groups, self.loop.clip)
+        return TowerOptimizer(groups, self.loop.clip, self.loop.batch_size)
 
     def configure_gradient_clipping(self, optimizer: Any, gradient_clip_val: Any = None, *_: Any, **__: Any) -> None:
         optimizer.clip = gradient_clip_val or self.loop.clip  # torch's own clipping rejects sparse gradients
