@@ -51,13 +51,14 @@ def test_size_zero_is_in_batch_infonce_with_its_temperatures_gradient():
 def test_corrected_has_the_true_value_and_the_surrogates_gradient(batch, count):
     (image, text), queued = unit(batch, 0), unit(count, 1)
     chunks, surrogate = max(1, round(count / batch)), 0
-    for anchors, keys, old in ((image, text, queued[1]), (text, image, queued[0])):
+    for anchors, keys, old, mirror in ((image, text, queued[1], queued[0]), (text, image, queued[0], queued[1])):
         fresh, stale = SCALE * anchors @ keys.T, SCALE * anchors @ old.detach().T
+        soft = functional.cross_entropy(stale, (SCALE * keys @ mirror.T).softmax(1).detach(), reduction="none")
         miss = 1 - torch.cat([fresh, stale], 1).softmax(1).diagonal().detach()
         beyond = stale.logsumexp(1) - sum(stale[:, c::chunks].logsumexp(1) for c in range(chunks)) / chunks
         others = fresh.masked_fill(torch.eye(batch, dtype=torch.bool), -torch.inf).logsumexp(1)
-        surrogate = surrogate + (miss * (others + 0.7 * beyond - fresh.diagonal())).mean() / 2
-    ours = with_queue(queued, alpha=0.7)(image, text)
+        surrogate = surrogate + (miss * (others + 0.7 * beyond + 0.4 * soft - fresh.diagonal())).mean() / 2
+    ours = with_queue(queued, alpha=0.7, agreement=0.4)(image, text)
     torch.testing.assert_close(ours, as_written(image, text, queued))
     assert_same_gradients(ours, surrogate, (image, text))
 

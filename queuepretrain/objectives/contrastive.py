@@ -34,11 +34,12 @@ class QueueInfoNCE(nn.Module):
         method: Literal["corrected", "plain", "momentum"] = "corrected",
         temperature: float = 0.1,
         alpha: float = 1.0,
+        agreement: float = 1.0,
         learn_temperature: bool = False,
         decoupled: bool = False,
     ) -> None:
         super().__init__()
-        self.method, self.alpha, self.decoupled = method, alpha, decoupled
+        self.method, self.alpha, self.agreement, self.decoupled = method, alpha, agreement, decoupled
         self.image_queue = FeatureQueue(queue_size, dim)
         self.text_queue = FeatureQueue(queue_size, dim)
         self.log_scale = nn.Parameter(torch.tensor(-math.log(temperature)), requires_grad=learn_temperature)
@@ -60,8 +61,9 @@ class QueueInfoNCE(nn.Module):
             image, text = image.float(), text.float()
             image_keys, text_keys = keys or (image, text)
             excluded = shares_id(ids, ids).fill_diagonal_(True)
-            to_text, text_health = self._one_way(image, text_keys, excluded, self.text_queue, ids)
-            to_image, image_health = self._one_way(text, image_keys, excluded, self.image_queue, ids)
+            text_view, image_view = self._read_queues(image, text, ids)
+            to_text, text_health = self._one_way(image, text_keys, excluded, text_view)
+            to_image, image_health = self._one_way(text, image_keys, excluded, image_view)
             loss = (to_text + to_image) / 2
             self.health = {name: (value + image_health[name]) / 2 for name, value in text_health.items()}
             self.health["spread"] = torch.minimum(_spread(image, excluded), _spread(text, excluded))
@@ -72,7 +74,7 @@ class QueueInfoNCE(nn.Module):
         return loss
 
     def _one_way(
-        self, anchors: Tensor, keys: Tensor, excluded: Tensor, queue: FeatureQueue, ids: Tensor
+        self, anchors: Tensor, keys: Tensor, excluded: Tensor, view: QueueView
     ) -> tuple[Tensor, dict[str, Tensor]]:
         scale = self.scale.detach()
         similarity = anchors @ keys.T
@@ -80,7 +82,6 @@ class QueueInfoNCE(nn.Module):
         partner = logits.diagonal()
         fresh = logits.masked_fill(excluded, EXCLUDED).logsumexp(1)
         has_fresh = ~excluded.all(1)
-        view = self._read_queue(anchors.detach() * scale, queue, ids)
 
         with torch.no_grad():
             negatives = torch.logaddexp(fresh, view.log_mass)
@@ -90,7 +91,7 @@ class QueueInfoNCE(nn.Module):
         queued = scale * (anchors * view.pull).sum(1)
         if self.method == "corrected":
             # With no fresh negative to balance it, the partner's pull would only draw everything together.
-            surrogate = miss * has_fresh * (fresh + self.alpha * queued - partner)
+            surrogate = miss * has_fresh * (fresh + queued - partner)
         else:
             surrogate = miss * ((1 - queue_share) * fresh + queue_share * queued - partner)
         if self.log_scale.requires_grad:  # from fresh pairs alone: stale logits would bias it
@@ -106,24 +107,32 @@ class QueueInfoNCE(nn.Module):
         return (true_loss + (surrogate - surrogate.detach())).mean(), health
 
     @torch.no_grad()
-    def _read_queue(self, scaled: Tensor, queue: FeatureQueue, ids: Tensor) -> QueueView:
-        """The gradient is formed here, so autograd keeps nothing of size K and the queue may be written at once."""
-        features, excluded = queue.negatives(ids)
-        batch, count = excluded.shape
-        if count == 0:
-            return QueueView(scaled.new_full((batch,), EXCLUDED), torch.zeros_like(scaled), scaled.new_zeros(()))
-        weights = (scaled @ features.T).masked_fill_(excluded, EXCLUDED)
-        peak = weights.amax(1, keepdim=True)
-        weights.sub_(peak.clamp(min=-MAX_SCALE)).exp_()  # an anchor with no negative gets all zeros
-        mass = weights.sum(1, keepdim=True).clamp_(min=1)
-        weights /= mass
-        age = weights.mean(0) @ queue.ages(count).float()
+    def _read_queues(self, image: Tensor, text: Tensor, ids: Tensor) -> tuple[QueueView, QueueView]:
+        """The gradient is formed here, so autograd keeps nothing of size K and the queues may be written at once."""
+        texts, excluded = self.text_queue.negatives(ids)  # the two queues hold the same pairs in the same slots
+        if len(texts) == 0:
+            empty = QueueView(image.new_full((len(image),), EXCLUDED), torch.zeros_like(image), image.new_zeros(()))
+            return empty, empty
+        images = self.image_queue.features[: len(texts)]
+        to_texts, text_mass = _softmax(self.scale * image @ texts.T, excluded)
+        to_images, image_mass = _softmax(self.scale * text @ images.T, excluded)
+        age = (to_texts.mean(0) + to_images.mean(0)) @ self.text_queue.ages(len(texts)).float() / 2
         if self.method == "corrected":
-            weights = _beyond_one_batch(weights)
-        return QueueView((peak + mass.log()).squeeze(1), weights @ features, age)
+            # Each side of a pair is the other's soft target over the queued pairs. Rows sum to 0, so lag cancels.
+            disagreement = to_texts - to_images
+            to_texts = _beyond_one_batch(to_texts, self.alpha).add_(disagreement, alpha=self.agreement)
+            to_images = _beyond_one_batch(to_images, self.alpha).sub_(disagreement, alpha=self.agreement)
+        return QueueView(text_mass, to_texts @ texts, age), QueueView(image_mass, to_images @ images, age)
 
 
-def _beyond_one_batch(softmax: Tensor) -> Tensor:
+def _softmax(logits: Tensor, excluded: Tensor) -> tuple[Tensor, Tensor]:
+    """In place, with the logsumexp [B]. An anchor with no negative gets all zeros."""
+    peak = logits.masked_fill_(excluded, EXCLUDED).amax(1, keepdim=True)
+    mass = logits.sub_(peak.clamp(min=-MAX_SCALE)).exp_().sum(1, keepdim=True).clamp_(min=1)
+    return logits.div_(mass), (peak + mass.log()).squeeze(1)
+
+
+def _beyond_one_batch(softmax: Tensor, weight: float) -> Tensor:
     """[B, K]: the softmax over the whole queue minus the mean softmax over chunks of about B. Rows sum to 0.
 
     Chunk c is slots c, c + C, c + 2C and so on: each spans all ages, and the data's order makes it a random draw.
@@ -135,7 +144,7 @@ def _beyond_one_batch(softmax: Tensor) -> Tensor:
     chunk_mass = grid.sum(1, keepdim=True)
     live = chunk_mass > 1e-30  # a chunk may be wholly masked or unfilled
     factor = torch.where(live, 1 - 1 / (chunk_mass * live.sum(2, keepdim=True)), 0)
-    return grid.mul_(factor).flatten(1)[:, :count]
+    return grid.mul_(weight * factor).flatten(1)[:, :count]
 
 
 @torch.no_grad()

@@ -37,7 +37,12 @@ class PretrainModule(Task):
         self.config, self.encoder = config, encoder
         queue = config.queue
         self.objective = QueueInfoNCE(
-            config.embed_dim, config.queue.size, queue.method, alpha=queue.alpha, **config.loss.model_dump()
+            config.embed_dim,
+            config.queue.size,
+            queue.method,
+            alpha=queue.alpha,
+            agreement=queue.agreement,
+            **config.loss.model_dump(),
         )
         self.averaged = copy.deepcopy(encoder).requires_grad_(False).eval() if queue.method == "momentum" else None
         self._frozen: dict[str, Tensor] = {}
