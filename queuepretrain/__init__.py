@@ -8,6 +8,9 @@ __version__ = "0.1.0"
 _HOMES = {
     "pretrain": "commands.pretrain",
     "pretrain_config": "commands.pretrain",
+    "finetune": "commands.finetune",
+    "finetune_config": "commands.finetune",
+    "export": "commands.export",
     "load": "commands.load",
     "embed": "commands.embed",
     "evaluate": "commands.evaluate",
@@ -20,6 +23,7 @@ _HOMES = {
     "DualEncoder": "models.dual_encoder",
     "PairDataModule": "training.pair_data",
     "PretrainModule": "training.pretraining",
+    "FinetuneModule": "training.finetuning",
     "save_pretrained": "training.pretrain_run",
     "Run": "training.run_folder",
     "UserError": "errors",

@@ -19,6 +19,7 @@ def atomic(target: Path, keep_old_as: Path | None = None) -> Iterator[Path]:
         yield fresh
         for path in staging.rglob("*"):
             if path.is_file():
+                path.chmod(staging.stat().st_mode & 0o666)  # safetensors ignores the umask
                 with path.open("rb+") as file:
                     os.fsync(file.fileno())
         if keep_old_as and target.exists():

@@ -1,9 +1,11 @@
+import functools
 import os
 
 os.environ["HF_HUB_OFFLINE"] = "1"  # the tests make their own models and data
 
 import pytest
 import torch
+from annotated_scenes import write_classes, write_coco, write_masks
 from hypothesis import settings
 
 import queuepretrain as qp
@@ -51,6 +53,22 @@ def small(scenes):
 @pytest.fixture(scope="session")
 def trained(small, tmp_path_factory):
     return qp.pretrain("micro", **small | {"train.steps": 200, "train.lr": 3e-3}, out=tmp_path_factory.mktemp("run"))
+
+
+@pytest.fixture(scope="session")
+def finetuned(trained, tmp_path_factory):
+    """A task's run, fine-tuned from `trained` on first use, and its validation set."""
+
+    @functools.cache
+    def run_of(task):
+        folder = tmp_path_factory.mktemp(task)
+        write = {"classification": write_classes, "detection": write_coco, "segmentation": write_masks}[task]
+        data = {"train": write(folder / "train", 100, 0), "val": write(folder / "val", 20, 1)}
+        image = {} if task == "classification" else {"height": 64, "width": 96}
+        loop = {"lr": 2e-3, "steps": 150, "batch_size": 8, "precision": "fp32", "accelerator": "cpu"}
+        return qp.finetune(task=task, init=trained, data=data, image=image, train=loop, out=folder / "run"), data["val"]
+
+    return run_of
 
 
 @pytest.fixture

@@ -16,7 +16,8 @@ def test_each_preset_parses_and_survives_a_round_trip(name, tmp_path):
 
 
 def test_yaml_scalars_take_the_schemas_type(tmp_path):
-    text = "\ufeffpreset: micro\r\nout: 007\r\nqueue:\r\ntrain: {lr: 1e-4, steps: 010}\r\ntext.options.layer_norm_eps: 1e-6"
+    text = "\ufeffpreset: micro\r\nout: 007\r\nqueue:\r\ntrain: {lr: 1e-4, steps: 010}\r\n"
+    text += "text.options.layer_norm_eps: 1e-6"
     (tmp_path / "c.yaml").write_text(text)
     config = qp.pretrain_config(tmp_path / "c.yaml")
     assert (config.out.name, config.train.lr, config.train.steps, config.train.epochs) == ("007", 1e-4, 10, None)

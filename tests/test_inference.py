@@ -21,6 +21,12 @@ def test_a_moved_model_needs_no_source_and_repeats_itself(small, scenes, tmp_pat
     assert not any(str(tmp_path).encode() in path.read_bytes() for path in (tmp_path / "moved").iterdir())
 
 
+def test_a_loaded_model_outlives_its_folder(trained, tmp_path):
+    model = qp.load(shutil.copytree(trained.model, tmp_path / "copy"))
+    shutil.rmtree(tmp_path / "copy")
+    torch.testing.assert_close(model.encode_texts("red"), qp.load(trained).encode_texts("red"))
+
+
 def test_a_vector_does_not_depend_on_its_batch(trained, scenes):
     model, path = qp.load(trained), scenes / "val/00000.png"
     texts = ["a red circle", "a blue square at the top left and " * 4, "", "a red circle"]

@@ -17,6 +17,11 @@ def build_parser() -> argparse.ArgumentParser:
     _add_settings(pretrain)
     pretrain.add_argument("--print-config", action="store_true", help="show the resolved settings and stop")
 
+    finetune = _verb(verbs, "finetune", "train a classifier, detector or segmenter from an encoder")
+    finetune.add_argument("preset", nargs="?", metavar="FILE.yaml")
+    finetune.add_argument("--print-config", action="store_true", help="show the resolved settings and stop")
+    finetune.epilog = "Then settings as key=value: task=classification init=runs/a data.train=flowers out=runs/b"
+
     sweep = _verb(verbs, "sweep", "compare queue sizes, methods and batch sizes")
     _add_settings(sweep)
     sweep.add_argument("--sizes", nargs="+", type=int, metavar="K", help="queue sizes; default: 0 256 1024 4096")
@@ -37,6 +42,13 @@ def build_parser() -> argparse.ArgumentParser:
     predict.add_argument("images", nargs="+", metavar="IMAGE", help="files or folders")
     predict.add_argument("--labels", nargs="+", metavar="NAME", help="the classes to choose among, zero-shot")
     _add_templates(predict)
+    predict.add_argument("--draw", metavar="DIR", help="also write each image with its answer drawn on it")
+    predict.add_argument("--min-score", type=float, help="of a detected object; default: 0.4")
+
+    export = _verb(verbs, "export", "write a model for another library, and check it there")
+    export.add_argument("run", metavar="RUN", help="a run folder or a model folder")
+    export.add_argument("--to", required=True, choices=["timm", "transformers", "open_clip", "onnx"])
+    export.add_argument("--out", required=True, metavar="DIR")
 
     data = verbs.add_parser("data", help="look after data sets").add_subparsers(metavar="ACTION", required=True)
     check = _verb(data, "check", "report what is wrong with a set; exit 1 if anything is", "check_data")

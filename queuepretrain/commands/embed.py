@@ -41,6 +41,8 @@ def embed(
     if not images and not texts:
         raise UserError(f"{data} has no rows")
     model, arrays = load(run, device, precision), {}
+    if model.task != "retrieval":
+        raise UserError(f"{run} is a {model.task} model: embed needs a pretraining run")
     if images:
         unique, places = distinct(image or "(a blank image cell)" for image in images)
         on_error = (lambda row, problem: skips.add(problem)) if keep_going else None

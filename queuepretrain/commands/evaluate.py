@@ -18,8 +18,11 @@ def evaluate(
     precision: Precision = "fp32",
     **reading: Any,
 ) -> dict[str, Any]:
-    """Retrieval recall in % on captioned images; zero-shot accuracy from 0 to 1 on labelled ones."""
+    """Retrieval recall in %; zero-shot accuracy and a fine-tuned model's scores from 0 to 1."""
     config = validate(ReadConfig, reading)
     from queuepretrain.inference.evaluation import evaluate_embedder
 
-    return evaluate_embedder(load(run, device, precision), Path(data), config, templates)
+    model = load(run, device, precision)
+    if model.task == "retrieval":
+        return evaluate_embedder(model, Path(data), config, templates)
+    return model.evaluate(Path(data), config)

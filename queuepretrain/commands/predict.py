@@ -1,6 +1,7 @@
 """Answer for each of some images."""
 
 import os
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -18,20 +19,46 @@ def predict(
     images: PathLike | Sequence[PathLike],
     labels: Sequence[str] | None = None,
     templates: Sequence[str] | None = None,
+    draw: PathLike | None = None,
+    min_score: float = 0.4,
     device: str = "auto",
     precision: Precision = "fp32",
 ) -> list[dict[str, Any]]:
-    """One result for each image file, in order; a folder stands for the images in it."""
-    files = [str(file) for path in _paths(images) for file in (find_images(path) if path.is_dir() else [path])]
+    """One result, fit for JSON, for each image file, in order; a folder stands for the images in it."""
+    paths = [Path(images)] if isinstance(images, str | os.PathLike) else [Path(image) for image in images]
+    files = [str(file) for path in paths for file in (find_images(path) if path.is_dir() else [path])]
     if not files:
         raise UserError("no images were found")
-    if not labels:
-        raise UserError("a pretrained model chooses among labels that you give: add --labels cat dog")
+    pictures = _picture_names(files, Path(draw)) if draw else None
+    from queuepretrain.inference.drawing import draw_prediction, segments_of
     from queuepretrain.inference.zero_shot import classify
 
-    results = classify(load(run, device, precision), files, list(dict.fromkeys(labels)), templates)
-    return [{"image": file, **result} for file, result in zip(files, results, strict=True)]
+    model = load(run, device, precision)
+    if model.task == "retrieval":
+        if not labels:
+            raise UserError("a pretrained model chooses among labels that you give: add --labels cat dog")
+        classes = list(dict.fromkeys(labels))
+        answers = classify(model, files, classes, templates)
+    elif labels or templates:
+        raise UserError(f"this {model.task} model has its own classes: leave out --labels and --templates")
+    else:
+        classes, answers = model.classes, model.stream(files, min_score)
+    results = []
+    for row, (file, answer) in enumerate(zip(files, answers, strict=True)):
+        result = {"image": file, **answer}
+        if "mask" in result:
+            result["segments"] = segments_of(result["mask"], classes, model.space.mask_values)
+        if pictures:
+            draw_prediction(file, result, classes, pictures[row])
+            result["picture"] = str(pictures[row])
+        result.pop("mask", None)
+        results.append(result)
+    return results
 
 
-def _paths(images: PathLike | Sequence[PathLike]) -> list[Path]:
-    return [Path(images)] if isinstance(images, str | os.PathLike) else [Path(image) for image in images]
+def _picture_names(files: list[str], folder: Path) -> list[Path]:
+    if folder.resolve() in {Path(file).resolve().parent for file in files}:
+        raise UserError(f"--draw {folder} holds input images, which could be overwritten: choose another folder")
+    stems = [Path(file).stem for file in files]
+    uses = Counter(stem.casefold() for stem in stems)
+    return [folder / (f"{s}.png" if uses[s.casefold()] == 1 else f"{s}.{row}.png") for row, s in enumerate(stems)]

@@ -45,9 +45,7 @@ def pretrain(preset: str | os.PathLike[str] = "deit_roberta", **settings: Any) -
             begun = run.has_progress and run.started_with()["settings"]["train.batch_size"]
             config.train.batch_size = begun or largest_batch(config, splits)
         config = derive_pretraining(config, len(train))
-        run.claim(config, train.digest() + (val.digest() if val else ""))
-        if run.is_finished:
-            log.warning("%s has already finished its %d steps; nothing was changed", run.path, config.train.steps)
+        if not run.claim(config, train.digest() + (val.digest() if val else "")):
             return run
         log.info("%d training pairs, %d validation pairs, queue of %d", len(train), len(val or ()), config.queue.size)
         from queuepretrain.training.pretrain_run import run_pretraining

@@ -40,7 +40,7 @@ def parse_overrides(words: Iterable[str]) -> Settings:
         key, equals, value = word.partition("=")
         if not equals or not key:
             raise UserError(f"'{word}' is not a setting: write key=value, with no spaces around the =")
-        overrides[key] = _parse_yaml(value, word) if ".options" in key else value
+        overrides[key] = parse_yaml(value, word) if ".options" in key else value
     return overrides
 
 
@@ -67,7 +67,7 @@ def read_settings(source: str | os.PathLike[str]) -> Settings:
             raise UserError(f"{source} is not UTF-8: save it as UTF-8") from error
     else:
         raise UserError(f"'{source}' is neither a YAML file nor a preset ({', '.join(preset_names())})")
-    tree = _parse_yaml(text, source) or {}
+    tree = parse_yaml(text, source) or {}
     if not isinstance(tree, dict):
         raise UserError(f"{source} must hold settings as 'key: value' lines")
     preset = tree.pop("preset", None)
@@ -123,7 +123,7 @@ class _TextLoader(yaml.BaseLoader):
         return super().construct_mapping(node, deep)
 
 
-def _parse_yaml(text: str, source: object) -> Any:
+def parse_yaml(text: str, source: object) -> Any:
     try:
         return yaml.load(text, _TextLoader)
     except yaml.YAMLError as error:
@@ -149,6 +149,8 @@ def _explain(error: ValidationError, schema: type[BaseModel], settings: Settings
             lines[key] += f", or {message.removeprefix('Input should be ')}"
         elif key in settings:
             lines[key] = f"{key}={settings[key]}: {message}"
+        elif problem["type"] == "missing":
+            lines[key] = f"{key} is required"
         else:
             lines[key] = f"{key}: {message}" if key else message
     return "\n".join(lines.values())

@@ -1,6 +1,6 @@
 """Batches of pairs for training, and of distinct images or texts for validation."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -27,7 +27,7 @@ class PairBatches:
     def of_rows(self, rows: Sequence[int], chunk_size: int | None = None, few_shapes: bool = False) -> Batch:
         """`pixels` [B, 3, H, W], `texts` (a TextBatch for each chunk) and `ids` [B, 2]."""
         problems: list[str] = []
-        readable = [self._next_readable(row, problems) for row in rows]
+        readable = [next_readable(row, len(self.pairs), self._pixels_of_row, problems) for row in rows]
         ids = self.pairs.rows[[row for row, _ in readable]]
         encoded = self.tokenizer.encode([self.pairs.texts[index] for index in ids[:, 1]])
         size = chunk_size or len(rows)
@@ -38,19 +38,11 @@ class PairBatches:
             "problems": problems,
         }
 
-    def _next_readable(self, row: int, problems: list[str]) -> tuple[int, np.ndarray]:
-        """The next row stands in for an unreadable one, which keeps batches full and runs repeatable."""
-        for offset in range(len(self.pairs)):
-            candidate = (row + offset) % len(self.pairs)
-            image = self.pairs.rows[candidate, 0]
-            try:
-                if self.readable is None:
-                    return candidate, self.pixels[image]
-                if self.readable[image]:
-                    return candidate, np.empty(0, np.uint8)
-            except ImageError as error:
-                problems.append(str(error))
-        raise ImageError("no training image can be read: `queuepretrain data check` says why")
+    def _pixels_of_row(self, row: int) -> np.ndarray | None:
+        image = self.pairs.rows[row, 0]
+        if self.readable is None:
+            return self.pixels[image]
+        return np.empty(0, np.uint8) if self.readable[image] else None
 
     def plan_one_side(self, side: str, indices: Sequence[int], batch_size: int) -> list[tuple[str, Sequence[int]]]:
         """Arguments for `of_one_side`. Texts go in order of length, so that little is padding."""
@@ -60,16 +52,32 @@ class PairBatches:
 
     def of_one_side(self, part: tuple[str, Sequence[int]]) -> Batch:
         side, indices = part
-        problems = []
         if side == "text":
-            inputs: Any = self.tokenizer([self.pairs.texts[index] for index in indices])
-        else:
-            decoded = {}
-            for index in indices:
-                try:
-                    decoded[index] = self.pixels[index]
-                except ImageError as error:
-                    problems.append(str(error))
-            indices = list(decoded)
-            inputs = (torch.from_numpy(np.stack(list(decoded.values()))),) if decoded else ()
-        return {"side": side, "indices": list(indices), "inputs": inputs, "problems": problems}
+            inputs = self.tokenizer([self.pairs.texts[index] for index in indices])
+            return {"side": side, "indices": list(indices), "inputs": inputs, "problems": []}
+        found, pixels, problems = readable_pixels(self.pixels, indices)
+        return {"side": side, "indices": found, "inputs": (pixels,), "problems": problems}
+
+
+def next_readable(
+    row: int, count: int, read: Callable[[int], np.ndarray | None], problems: list[str]
+) -> tuple[int, np.ndarray]:
+    """The next row stands in for an unreadable one, which keeps batches full and runs repeatable."""
+    for candidate in range(row, row + count):
+        try:
+            if (pixels := read(candidate % count)) is not None:
+                return candidate % count, pixels
+        except ImageError as error:
+            problems.append(str(error))
+    raise ImageError(f"no training image can be read. {' '.join(problems[:1])}")
+
+
+def readable_pixels(cache: PixelCache, indices: Sequence[int]) -> tuple[list[int], torch.Tensor | None, list[str]]:
+    """The indices that can be read, their pixels, and what is wrong with the others."""
+    decoded, problems = {}, []
+    for index in indices:
+        try:
+            decoded[index] = cache[index]
+        except ImageError as error:
+            problems.append(str(error))
+    return list(decoded), torch.from_numpy(np.stack(list(decoded.values()))) if decoded else None, problems

@@ -2,6 +2,8 @@
 
 import io
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -43,9 +45,19 @@ def find_images(folder: Path) -> list[Path]:
     return sorted(found)
 
 
-def open_image(source: ImageSource, at_least: int | None = None) -> Image.Image:
-    """Upright 8-bit RGB. With `at_least`, a JPEG is decoded at the smallest scale that keeps that many pixels a side."""
+@contextmanager
+def reading_errors(source: object) -> Iterator[None]:
     try:
+        yield
+    except FileNotFoundError:
+        raise ImageError(f"{source}: no such file") from None
+    except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
+        raise ImageError(f"{source}: {error}") from None
+
+
+def open_image(source: ImageSource, at_least: int | None = None) -> Image.Image:
+    """Upright 8-bit RGB. With `at_least`, a JPEG is decoded at the smallest scale that keeps that many px a side."""
+    with reading_errors(source):
         if isinstance(source, Image.Image):
             return _to_rgb(source)
         with Image.open(io.BytesIO(source.read()) if isinstance(source, ShardMember) else source) as image:
@@ -53,10 +65,6 @@ def open_image(source: ImageSource, at_least: int | None = None) -> Image.Image:
                 image.draft("RGB", (at_least, at_least))
             image.load()
             return _to_rgb(image)
-    except FileNotFoundError:
-        raise ImageError(f"{source}: no such file") from None
-    except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
-        raise ImageError(f"{source}: {error}") from None
 
 
 def load_pixels(source: ImageSource, size: tuple[int, int]) -> np.ndarray:

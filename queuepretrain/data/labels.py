@@ -16,6 +16,13 @@ def label_column(chosen: str | None, required: bool = True) -> tables.Column:
     return tables.Column("label", ("label", "class", "category", "class_name", "labels"), chosen, required)
 
 
+def split_folder(source: Path, split: str) -> Path:
+    """A folder that holds train/ beside val/ or test/ stands for the one that is wanted."""
+    parts = {path.name.lower(): path for path in source.iterdir() if path.is_dir()} if source.is_dir() else {}
+    held = next((parts[name] for name in ("val", "valid", "validation", "test") if name in parts), None)
+    return source if "train" not in parts or held is None else parts["train"] if split == "train" else held
+
+
 def read_labelled(source: Path, config: ReadConfig) -> tuple[list[str], list[str]]:
     """Image paths and their labels. Rows with a blank label are left out."""
     if not source.exists():

@@ -33,7 +33,8 @@ def find_shards(source: Path) -> list[Path]:
 def read_shards(shards: list[Path], encoding: str, skips: Skips) -> tuple[list[ShardMember], list[str]]:
     if not any(shard.is_file() for shard in shards):
         raise UserError(f"{shards[0]} does not exist")
-    images, texts = [], []
+    images: list[ShardMember] = []
+    texts: list[str] = []
     for shard in shards:
         members, captions, damage = _index(shard, encoding)
         if damage:  # the sample at the cut may have lost its caption

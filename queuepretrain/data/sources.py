@@ -43,7 +43,7 @@ def read_rows(source: Path, config: ReadConfig, skips: Skips, need_both: bool = 
         table = tables.table_of_records(source, records, columns)
     else:
         table = tables.read_table(source, columns, config.encoding)
-    names, texts = table.get("image"), table.get("text")  # type: ignore[assignment]
+    names, texts = table.get("image"), table.get("text")
     if texts and any(isinstance(cell, list) for cell in texts):  # several captions in one record
         lists = [(cell or [""]) if isinstance(cell, list) else [cell] for cell in texts]
         names = names and [name for name, cell in zip(names, lists, strict=True) for _ in cell]

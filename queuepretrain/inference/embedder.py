@@ -31,6 +31,8 @@ TEXTS_AT_ONCE = 2**16
 class Embedder:
     """Each tower is read from disk when it is first used."""
 
+    task = "retrieval"
+
     def __init__(self, folder: ModelFolder, device: str = "auto", precision: Precision = "fp32") -> None:
         self.folder, self.device = folder, choose_device(device)
         self.dtype = choose_dtype(precision, self.device)
@@ -59,8 +61,7 @@ class Embedder:
         images = as_list(images)
         vectors = torch.full((len(images), self.dim), torch.nan)
         size = tuple(self.folder.description["image"]["size"])
-        batch_size = max(1, PIXELS_A_BATCH.get(self.device.type, 2**19) // (size[0] * size[1]))
-        for rows, pixels in decoded_batches(images, size, batch_size, on_error):
+        for rows, pixels in decoded_batches(images, size, images_a_batch(self.device, size), on_error):
             tower = self.image_tower
             with inference(self.device, self.dtype):
                 vectors[rows] = tower(pixels.to(self.device)).cpu()
@@ -82,6 +83,10 @@ class Embedder:
                     vectors[torch.tensor(rows) + start] = tower(*(part.to(self.device) for part in batch)).cpu()
                     done += len(rows)
         return vectors if len(unique) == len(places) else vectors[places]
+
+
+def images_a_batch(device: torch.device, size: tuple[int, int]) -> int:
+    return max(1, PIXELS_A_BATCH.get(device.type, 2**19) // (size[0] * size[1]))
 
 
 def as_list(images: ImageSource | Sequence[ImageSource]) -> Sequence[ImageSource]:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from queuepretrain.config.schema import ReadConfig
 from queuepretrain.data.images import ImageSource
-from queuepretrain.data.labels import read_labelled
+from queuepretrain.data.labels import read_labelled, split_folder
 from queuepretrain.data.pairs import distinct
 from queuepretrain.data.skips import Skips
 from queuepretrain.data.sources import read_pairs
@@ -21,13 +21,13 @@ from queuepretrain.metrics.retrieval import retrieval_scores
 
 def evaluate_embedder(model: Embedder, data: Path, config: ReadConfig, templates: Sequence[str] | None) -> dict:
     if config.label_column or templates:
-        return _zero_shot(model, *read_labelled(data, config), config, templates)
+        return _zero_shot(model, *read_labelled(split_folder(data, "val"), config), config, templates)
     skips = Skips(config.max_skipped)
     try:
         pairs = read_pairs(data, config, skips)
     except NoCaptionsError as no_captions:
         try:
-            labelled = read_labelled(data, config)
+            labelled = read_labelled(split_folder(data, "val"), config)
         except UserError:
             raise no_captions from None
         return _zero_shot(model, *labelled, config, templates)

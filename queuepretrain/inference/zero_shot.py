@@ -9,6 +9,7 @@ from torch.nn import functional
 from queuepretrain.errors import UserError
 from queuepretrain.inference.embedder import Embedder
 
+TEXT_START_NORM = 1.0
 TEMPLATES = ("{}", "a photo of {}", "a photo of a {}")
 
 
@@ -20,6 +21,16 @@ def class_vectors(model: Embedder, names: Sequence[str], templates: Sequence[str
             raise UserError(f"the template '{template}' needs {{}} where the class name goes")
     prompts = [template.replace("{}", name.replace("_", " ")) for name in names for template in templates]
     return functional.normalize(model.encode_texts(prompts).view(len(names), len(templates), -1).mean(1), dim=1)
+
+
+def as_linear_layer(model: Embedder, names: Sequence[str]) -> tuple[Tensor, Tensor]:
+    """A weight and bias on pooled image features that pick the class that `classify` picks."""
+    if model.task != "retrieval":
+        raise UserError("head.from_text needs a text tower: init must be a pretraining run")
+    projection, classes = model.image_tower.projection, class_vectors(model, names)
+    weight = (classes - classes.mean(0)) @ projection.weight.detach()
+    weight *= TEXT_START_NORM / weight.norm(dim=1).mean().clamp(min=1e-12)
+    return weight, -weight @ projection.center
 
 
 def classify(

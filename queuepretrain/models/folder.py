@@ -28,7 +28,6 @@ def save_model(folder: Path, network: nn.Module, description: dict[str, Any], fi
         save_file({name: tensor.contiguous() for name, tensor in network.state_dict().items()}, fresh / WEIGHTS)
         for name, text in (files | {DESCRIPTION: json.dumps(description, indent=2)}).items():
             (fresh / name).write_text(text, encoding="utf-8")
-        (fresh / WEIGHTS).chmod((fresh / DESCRIPTION).stat().st_mode)  # safetensors ignores the umask
 
 
 def model_card(title: str, facts: dict[str, str], scores: dict[str, float]) -> dict[str, str]:
@@ -48,23 +47,20 @@ class ModelFolder:
             reason = "its training has not finished; run the same command again" if unfinished else "no model there"
             raise UserError(f"cannot load {path}: {reason}")
         try:
-            self.description: dict[str, Any] = json.loads(self.read_text(DESCRIPTION))
+            self.description: dict[str, Any] = json.loads((self.path / DESCRIPTION).read_bytes())
             version = self.description["format_version"]
         except (ValueError, KeyError) as error:
             raise UserError(f"{self.path / DESCRIPTION} is damaged: {error}") from error
         if version > FORMAT_VERSION:
             raise UserError(f"{self.path} has format {version}; upgrade queuepretrain, which reads {FORMAT_VERSION}")
-
-    def read_text(self, name: str) -> str:
-        return (self.path / name).read_text(encoding="utf-8")
-
-    def weights(self, prefix: str = "") -> dict[str, torch.Tensor]:
-        try:
-            with safe_open(self.path / WEIGHTS, "pt") as file:
-                names = [name for name in file.keys() if name.startswith(prefix)]  # noqa: SIM118
-                return {name.removeprefix(prefix): file.get_tensor(name) for name in names}
+        try:  # held open, so that a tower can be read later even if the folder has moved
+            self._weights = safe_open(self.path / WEIGHTS, "pt")
         except (SafetensorError, OSError) as error:
             raise UserError(f"{self.path / WEIGHTS} is damaged or missing: {error}") from error
+
+    def weights(self, prefix: str = "") -> dict[str, torch.Tensor]:
+        names = [name for name in self._weights.keys() if name.startswith(prefix)]  # noqa: SIM118
+        return {name.removeprefix(prefix): self._weights.get_tensor(name) for name in names}
 
     def restore(self, build: Callable[[], Network], prefix: str = "") -> Network:
         with _SkipRandomFills():

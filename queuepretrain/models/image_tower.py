@@ -18,8 +18,10 @@ from queuepretrain.models.attention import attend
 from queuepretrain.models.tower import Projection, Tower
 
 
-def create_backbone(name: str, pretrained: bool, size: tuple[int, int], options: dict[str, Any]) -> tuple[Any, dict]:
-    """A headless timm model for inputs of `size`, and the description that builds it again offline."""
+def create_backbone(
+    name: str, pretrained: bool, size: tuple[int, int] | None, options: dict[str, Any]
+) -> tuple[Any, dict[str, Any]]:
+    """A headless timm model for inputs of `size`, or of its own size, and the description that rebuilds it offline."""
     if Path(name).expanduser().is_dir():
         name = f"local-dir:{Path(name).expanduser()}"
     elif "/" in name and ":" not in name:
@@ -27,13 +29,14 @@ def create_backbone(name: str, pretrained: bool, size: tuple[int, int], options:
     try:
         options = {key: value for key, value in (_stored_options(name) | options).items() if key != "num_classes"}
         try:
-            sized = options | {"img_size": list(size)}
+            sized = options | ({"img_size": list(size)} if size else {})
             backbone, options = timm.create_model(name, pretrained, num_classes=0, **sized), sized
         except TypeError:  # convolutional models take any size, and no `img_size`
             backbone = timm.create_model(name, pretrained, num_classes=0, **options)
     except Exception as error:  # timm and the hub client raise a dozen unrelated types
         raise UserError(f"cannot build the image model '{name}': {error}") from error
     source = backbone.pretrained_cfg
+    size = size or getattr(getattr(backbone, "patch_embed", None), "img_size", None) or source["input_size"][1:]
     description = {"architecture": source["architecture"], "options": options, "size": list(size)}
     return backbone, description | {"mean": list(source["mean"]), "std": list(source["std"])}
 
@@ -54,11 +57,13 @@ class ImageTower(Tower):
     mean: Tensor
     std: Tensor
 
-    def __init__(self, backbone: Any, description: dict[str, Any], dim: int) -> None:
+    def __init__(self, backbone: Any, description: dict[str, Any], dim: int = 0) -> None:
         super().__init__()
         self.backbone, self.description = backbone, description
         self.width = getattr(backbone, "head_hidden_size", backbone.num_features)
-        self.projection = Projection(self.width, dim)
+        self.map_width = backbone.num_features
+        if dim:  # fine-tuning has no use for one
+            self.projection = Projection(self.width, dim)
         self.patch_drop = 0.0
         for name in ("mean", "std"):
             self.register_buffer(name, 255 * torch.tensor(description[name], device="cpu").view(3, 1, 1), False)
@@ -81,7 +86,7 @@ class ImageTower(Tower):
         return tower
 
     @classmethod
-    def from_description(cls, description: dict[str, Any], dim: int) -> "ImageTower":
+    def from_description(cls, description: dict[str, Any], dim: int = 0) -> "ImageTower":
         backbone = timm.create_model(description["architecture"], num_classes=0, **description["options"])
         return cls(backbone, description, dim)
 
@@ -89,6 +94,35 @@ class ImageTower(Tower):
     def size(self) -> tuple[int, int]:
         height, width = self.description["size"]
         return height, width
+
+    @property
+    def stride(self) -> int:
+        """Pixels for each cell of `feature_map`."""
+        if self.is_plain_vit:
+            return self.backbone.patch_embed.patch_size[0]
+        if not hasattr(self.backbone, "forward_intermediates"):
+            raise UserError(f"{self.description['architecture']} gives no feature map: it can only classify")
+        return self.backbone.feature_info[-1]["reduction"]
+
+    def resize(self, size: tuple[int, int]) -> None:
+        """Resamples the position embeddings, so it must come before the optimiser is made."""
+        if size != self.size and hasattr(self.backbone, "set_input_size"):
+            self.backbone.set_input_size(img_size=size)
+            self.description = self.description | {"options": self.description["options"] | {"img_size": list(size)}}
+        elif size != self.size and self.backbone.pretrained_cfg.get("fixed_input_size"):
+            raise UserError(f"{self.description['architecture']} takes only inputs of {self.size}")
+        self.description = self.description | {"size": list(size)}
+
+    def feature_map(self, pixels: Tensor) -> Tensor:
+        """[B, map_width, H / stride, W / stride]."""
+        vit = self.backbone
+        if not self.is_plain_vit:
+            return vit.forward_intermediates(self.normalise(pixels), 1, norm=True, intermediates_only=True)[0]
+        tokens = self._embed(pixels)
+        for block in vit.blocks:
+            tokens = self.run_block(_vit_block, block, tokens)
+        patches = vit.norm(tokens[:, vit.num_prefix_tokens :])
+        return patches.unflatten(1, vit.patch_embed.grid_size).permute(0, 3, 1, 2)
 
     def layers(self) -> list[list[nn.Parameter]]:
         groups = group_parameters(self.backbone, self.backbone.group_matcher(coarse=False), return_values=True)
@@ -100,6 +134,9 @@ class ImageTower(Tower):
 
     def normalise(self, pixels: Tensor) -> Tensor:
         return pixels.to(self.mean.dtype, copy=True).sub_(self.mean).div_(self.std)
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        return self.projection(self.pooled(pixels))
 
     def pooled(self, pixels: Tensor) -> Tensor:
         return self.run_blocks(pixels)

@@ -76,6 +76,9 @@ class TextTower(Tower):
             layers[-1].append(parameter)
         return layers
 
+    def forward(self, tokens: Tensor, mask: Tensor, places: Tensor | None = None) -> Tensor:
+        return self.projection(self.pooled(tokens, mask, places))
+
     def pooled(self, tokens: Tensor, mask: Tensor, places: Tensor | None = None) -> Tensor:
         """The mean over real tokens. Without `places`, the transformers model itself runs, on the padded batch."""
         if self.is_packed and places is not None:

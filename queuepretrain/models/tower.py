@@ -32,7 +32,7 @@ class Projection(nn.Module):
     def start_from(self, center: Tensor, rows: Tensor) -> None:
         """Take `rows` at the present weights' size, which the learning rate suits. Spare rows start small."""
         size = self.weight.norm()
-        self.weight *= 1e-3
+        self.weight.mul_(1e-3)
         self.weight[: len(rows)] += (rows / rows.norm().clamp(min=1e-30)).to(size.device) * size
         self.center.copy_(center)
 
@@ -49,12 +49,6 @@ class Tower(nn.Module):
     def layers(self) -> list[list[nn.Parameter]]:
         """The backbone's parameters from input to output: the embeddings, then one list a block."""
         raise NotImplementedError
-
-    def pooled(self, *inputs: Any) -> Tensor:
-        raise NotImplementedError
-
-    def forward(self, *inputs: Any) -> Tensor:
-        return self.projection(self.pooled(*inputs))
 
     @property
     def is_frozen(self) -> bool:

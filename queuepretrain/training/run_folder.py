@@ -1,6 +1,7 @@
 """A run's folder: who may write to it, and whether a command starts, resumes or has finished."""
 
 import json
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -13,6 +14,8 @@ from queuepretrain.config.loader import flatten, to_yaml
 from queuepretrain.config.schema import RunConfig
 from queuepretrain.errors import UserError
 from queuepretrain.files import write_text
+
+log = logging.getLogger(__name__)
 
 # These change how a run is carried out, so a resumed run may set them anew. Data is compared by content, not path.
 FREE_TO_CHANGE = {
@@ -83,8 +86,8 @@ class Run:
         with lock:
             yield
 
-    def claim(self, config: RunConfig, data_digest: str) -> None:
-        """Record what this run is, or refuse if the folder holds the work of a different one."""
+    def claim(self, config: RunConfig, data_digest: str) -> bool:
+        """Record what this run is, and say if work is left. Refuses a folder that holds a different run's work."""
         settings = flatten(config.model_dump(mode="json"))
         if self.has_progress:
             before = self.started_with()
@@ -97,6 +100,9 @@ class Run:
             if differences:
                 state = "a finished" if self.is_finished else "an unfinished"
                 raise UserError(f"{self.path} holds {state} run with {', '.join(differences)}: choose another out")
-        if not self.is_finished:
-            write_text(self.path / "run.json", json.dumps({"settings": settings, "data": data_digest}))
-            write_text(self.path / "config.yaml", to_yaml(config))
+        if self.is_finished:
+            log.warning("%s has already finished its %d steps; nothing was changed", self.path, settings["train.steps"])
+            return False
+        write_text(self.path / "run.json", json.dumps({"settings": settings, "data": data_digest}))
+        write_text(self.path / "config.yaml", to_yaml(config))
+        return True

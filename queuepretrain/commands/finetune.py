@@ -1,0 +1,64 @@
+"""Fine-tune an image encoder for classification, detection or segmentation."""
+
+import logging
+import math
+import os
+from pathlib import Path
+from typing import Any
+
+from queuepretrain.commands.load import load
+from queuepretrain.config.derived import derive_length
+from queuepretrain.config.finetuning import DEFAULT_BATCH, DEFAULT_EPOCHS, MIN_DEFAULT_STEPS, FinetuneConfig
+from queuepretrain.config.loader import merge, read_settings, validate
+from queuepretrain.errors import UserError
+from queuepretrain.training.run_folder import Run
+
+log = logging.getLogger(__name__)
+
+
+def finetune_config(
+    preset: str | os.PathLike[str] | None = None, resolve: bool = False, **settings: Any
+) -> FinetuneConfig:
+    """The task's defaults under a YAML file and `settings`. With `resolve`, the run's length follows from the data."""
+    given = merge(read_settings(preset) if preset else {}, settings)
+    if given.get("init") is not None:
+        init = Path(given["init"]).expanduser()
+        given["init"] = str(init.resolve()) if init.exists() and str(init) != "random" else os.fspath(given["init"])
+    config = validate(FinetuneConfig, {"train.batch_size": DEFAULT_BATCH.get(str(given.get("task")), 32)} | given)
+    if resolve and config.data.train and config.data.train.exists():
+        from queuepretrain.data.annotated_splits import read_annotated_splits
+
+        _derive(config, len(read_annotated_splits(config).train))
+    return config
+
+
+def finetune(preset: str | os.PathLike[str] | None = None, **settings: Any) -> Run:
+    """Train into `out`, or resume the run that is there."""
+    config = finetune_config(preset, **settings)
+    if config.out is None or config.data.train is None:
+        raise UserError("data.train and out are required, as in: data.train=flowers/train out=runs/b")
+    from queuepretrain.data.annotated_splits import read_annotated_splits
+
+    splits, run = read_annotated_splits(config), Run(config.out)
+    _derive(config, len(splits.train))
+    with run.locked():
+        if not run.claim(config, splits.digest()):
+            return run
+        log.info("%d training images, %d validation images", len(splits.train), len(splits.val or ()))
+        from queuepretrain.training.finetune_run import run_finetuning
+
+        head_start = None
+        if config.head.from_text:
+            from queuepretrain.inference.zero_shot import as_linear_layer
+
+            head_start = as_linear_layer(load(config.init, "cpu"), splits.train.space.classes or [])
+        run_finetuning(run, config, splits, head_start)
+    return run
+
+
+def _derive(config: FinetuneConfig, images: int) -> None:
+    loop = config.train
+    if loop.steps is None and loop.epochs is None:
+        steps = math.ceil(DEFAULT_EPOCHS[config.task] * images / min(loop.batch_size, images))
+        loop.steps = max(steps, MIN_DEFAULT_STEPS)
+    derive_length(loop, images)

@@ -1,0 +1,85 @@
+"""The settings of `finetune`, and each task's defaults."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from queuepretrain.config.schema import DataConfig, Freeze, LoopConfig, Options, RunConfig, Section
+
+TaskName = Literal["classification", "detection", "segmentation"]
+Side = Annotated[int, Field(ge=16, le=2048)]
+
+IGNORED = 255  # in masks of class indices: a pixel that is neither learned nor scored
+DEFAULT_BATCH = {"classification": 32, "detection": 4, "segmentation": 4}
+DEFAULT_EPOCHS = {"classification": 15, "detection": 15, "segmentation": 12}
+MIN_DEFAULT_STEPS = 150  # a few epochs of a small set are too few steps to learn from
+
+
+def _names(value: Any) -> Any:
+    return [name.strip() for name in value.strip("[]").split(",")] if isinstance(value, str) else value
+
+
+class AnnotatedDataConfig(DataConfig):
+    holdout: float = Field(default=0.1, ge=0, le=0.5)
+    """Without `data.val`, the share of images held out, at most 1,000. 0 turns validation off."""
+    classes: Annotated[list[str] | None, BeforeValidator(_names)] = None
+    """Class names in index order, separated by commas. Default: those in the data."""
+    ignore_index: int | None = Field(default=None, ge=0, le=65535)
+    """The mask value that is neither learned nor scored. Default: 255, unless the masks hold only 0 and 255."""
+
+
+class EncoderConfig(Section):
+    model: str = "deit_small_distilled_patch16_224"
+    """With `init=random`, the timm architecture."""
+    options: Options = {}
+    """With `init=random` or a timm name, changes to the architecture."""
+    size: Side | None = None
+    """A square input. Default: the encoder's own for classification; else the data's shape, 256 to 512 px long."""
+    height: Side | None = None
+    """With `image.width`, an input that is not square."""
+    width: Side | None = None
+    """See `image.height`."""
+    freeze: Freeze = 0
+    """Freeze the embeddings and this many blocks above them, or `all`."""
+    min_crop: float = Field(default=0.5, gt=0, le=1)
+    """Training crops keep between this share of the area and all of it. 1 turns cropping off."""
+    flip: bool = True
+    """Mirror half of the training images. Turn it off if left and right are different classes."""
+
+
+class HeadConfig(Section):
+    pooler: Literal["encoder", "attention"] = "encoder"
+    """Classification: the encoder's own pooling, or a new attentional pooler over its patches."""
+    from_text: bool = False
+    """Classification: start from the class names' text embeddings. `init` must be a pretraining run."""
+    lr: float = Field(default=2e-3, gt=0)
+    """The head's peak learning rate."""
+
+
+class FinetuneLoopConfig(LoopConfig):
+    lr: float = Field(default=3e-4, gt=0)
+    """Peak learning rate of the encoder's top layer."""
+    layer_decay: float = Field(default=0.85, gt=0, le=1)
+    """Each layer's learning rate is this times the next one's. Not applied with `init=random`."""
+
+
+class FinetuneConfig(RunConfig):
+    task: TaskName
+    """What to learn. Required."""
+    init: str
+    """A run or model folder, an export, a timm name, or `random`. Required."""
+    data: AnnotatedDataConfig = Field(default_factory=AnnotatedDataConfig)
+    image: EncoderConfig = Field(default_factory=EncoderConfig)
+    head: HeadConfig = Field(default_factory=HeadConfig)
+    train: FinetuneLoopConfig = Field(default_factory=FinetuneLoopConfig)
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> "FinetuneConfig":
+        image, head = self.image, self.head
+        if (image.height is None) != (image.width is None) or (image.size and image.height):
+            raise ValueError("set image.size, or both image.height and image.width")
+        if self.task != "classification" and (head.from_text or head.pooler != "encoder"):
+            raise ValueError("head.from_text and head.pooler are for task=classification")
+        if head.from_text and head.pooler != "encoder":
+            raise ValueError("head.from_text needs head.pooler=encoder, whose features the texts were matched to")
+        return self

@@ -1,0 +1,54 @@
+"""Puts annotations in the frame of the upright image."""
+
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from queuepretrain.data.images import ORIENTATION_TAG, reading_errors
+from queuepretrain.errors import UserError
+
+# What each EXIF orientation that swaps the sides does after transposing: mirror x, mirror y.
+MIRRORS_AFTER_TRANSPOSE = {5: (False, False), 6: (True, False), 7: (True, True), 8: (False, True)}
+
+
+class Geometry(NamedTuple):
+    size: tuple[int, int]  # upright width and height
+    orientation: int
+
+    @classmethod
+    def of(cls, path: str) -> "Geometry":
+        with reading_errors(path), Image.open(path) as image:
+            # A PNG's `getexif` decodes the whole image to look for a late chunk, unless it has seen one.
+            has_exif = image.format != "PNG" or "exif" in image.info
+            orientation = image.getexif().get(ORIENTATION_TAG, 1) if has_exif else 1
+            return cls(image.size[::-1] if orientation in MIRRORS_AFTER_TRANSPOSE else image.size, orientation)
+
+    def is_sideways(self, frame: tuple[int, int]) -> bool:
+        """Whether an annotation of this size was drawn on the stored pixels, before their EXIF rotation."""
+        return self.orientation in MIRRORS_AFTER_TRANSPOSE and frame != self.size and frame[::-1] == self.size
+
+    def upright_boxes(self, boxes: np.ndarray, frame: tuple[int, int] | None, file: object) -> np.ndarray:
+        """`boxes` [n, 4] drawn on an image of size `frame`, clipped to this one."""
+        size = np.array(self.size, np.float32)
+        corners = boxes.reshape(-1, 2, 2)
+        if frame and self.is_sideways(frame):
+            corners = corners[..., ::-1]
+            corners = np.where(MIRRORS_AFTER_TRANSPOSE[self.orientation], size - corners, corners)
+        elif frame and frame != self.size:
+            scale = size / frame
+            if abs(scale[0] / scale[1] - 1) > 0.02:
+                raise UserError(f"{file} describes an image of {frame} px, but the image is {self.size}")
+            corners = corners * scale  # the image was resized after it was annotated
+        return np.sort(corners, axis=1).clip(0, size).reshape(-1, 4).astype(np.float32)
+
+    def upright_mask(self, mask: np.ndarray, file: object) -> np.ndarray:
+        frame = (mask.shape[1], mask.shape[0])
+        if self.is_sideways(frame):
+            mirror_x, mirror_y = MIRRORS_AFTER_TRANSPOSE[self.orientation]
+            return mask.T[:: -1 if mirror_y else 1, :: -1 if mirror_x else 1]
+        if frame != self.size:
+            raise UserError(
+                f"{file}: the mask is {frame[0]}x{frame[1]}, but its image is {self.size[0]}x{self.size[1]}"
+            )
+        return mask

@@ -1,0 +1,1 @@
+"""Models in other libraries' formats. Each export is reloaded there and compared with its source."""

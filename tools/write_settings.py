@@ -1,0 +1,44 @@
+"""Print docs/settings.md from the schema: python tools/write_settings.py > docs/settings.md"""
+
+from collections.abc import Iterator
+
+from pydantic import BaseModel
+
+from queuepretrain.config.finetuning import FinetuneConfig
+from queuepretrain.config.schema import PretrainConfig
+
+INTRODUCTION = """# Settings
+
+Generated from the schema by `tools/write_settings.py`.
+
+Give settings as `key=value` on the command line, as nested dicts or dotted keys in Python, or in a YAML file, which
+can build on a preset with `preset: NAME`. `null` restores a derived default. `--print-config` shows the result.
+A preset changes some of the defaults below: see [configs/](../configs). Naming another tower model drops the preset's
+`options` for that tower.
+"""
+HEADER = "| Setting | Default | Meaning |\n|---|---|---|"
+
+
+def rows(schema: type[BaseModel], prefix: str = "") -> Iterator[str]:
+    for name, field in schema.model_fields.items():
+        if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
+            yield from rows(field.annotation, f"{prefix}{name}.")
+        else:
+            unset = field.is_required() or field.default in (None, {})
+            default = "" if unset else f"`{str(field.default).lower() if field.annotation is bool else field.default}`"
+            yield f"| `{prefix}{name}` | {default} | {field.description} |"
+
+
+if __name__ == "__main__":
+    pretraining, finetuning = list(rows(PretrainConfig)), list(rows(FinetuneConfig))
+    groups = {
+        "Every run": [row for row in pretraining if row in finetuning],
+        "pretrain and sweep": [row for row in pretraining if row not in finetuning],
+        "finetune": [row for row in finetuning if row not in pretraining],
+    }
+    print(
+        INTRODUCTION,
+        *("\n".join([f"## {title}\n", HEADER, *group, ""]) for title, group in groups.items()),
+        sep="\n",
+        end="",
+    )
