@@ -216,6 +216,16 @@ def test_collapse_stops_the_run(small, tmp_path, monkeypatch):
         qp.pretrain("micro", **small | {"train.steps": 200}, out=tmp_path)
 
 
+def test_a_tight_cluster_at_chance_is_collapse_only_if_it_lasts(small):
+    module, _ = parts(small)
+    module.trainer = pl.Trainer(max_steps=1000, **QUIET)
+    for step in range(20, 400, 20):
+        module.summary = {"spread": 0.02, "batch_accuracy": 0.5 if step in (180, 260, 300) else 0.07}
+        module.check_health(step)
+    with pytest.raises(qp.TrainingDivergedError, match="collapsed by step 400"):
+        module.check_health(400)
+
+
 def test_bad_images_are_named_counted_and_limited(small, scenes, tmp_path, caplog):
     shutil.copytree(scenes, tmp_path / "data")
     settings = small | {"data.train": tmp_path / "data/train.csv", "data.val": tmp_path / "data/val.csv"}

@@ -76,6 +76,11 @@ def test_a_record_with_several_captions(bottles):
     assert shades_and_texts(bottles) == [(1, "small"), (1, "7")]
 
 
+def test_no_break_spaces_and_nul_padding_are_cleaned(bottles):
+    (bottles / "t.csv").write_text("image,text\nphotos/bottle_1.5l.png,a\xa0bottle \0", encoding="utf-8")
+    assert shades_and_texts(bottles / "t.csv") == [(1, "a bottle")]
+
+
 def test_a_shard_with_images_first_and_dots_in_its_keys(tmp_path):
     members = {"b_1.5l.png": png(1), "b_1.75l.png": png(2), "b_1.75l.txt": b"large", "b_1.5l.txt": b"small"}
     with tarfile.open(tmp_path / "a.tar", "w") as shard:

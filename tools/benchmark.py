@@ -1,7 +1,7 @@
 """Train queuepretrain and open_clip alternately on a track, and print the ratios.
 
     python tools/benchmark.py quality scratch data/products      recall against wall time, pairs/s, peak memory
-    python tools/benchmark.py throughput scratch data/products   short runs: the peer's fastest flags and defaults
+    python tools/benchmark.py throughput scratch data/products   short runs against the peer's fastest flags
     python tools/benchmark.py tune scratch data/products --peer "--lr 1e-3" --ours "train.lr=1e-3"
 
 A data folder holds train.csv and val.csv with `image,caption` columns. `tune` scores on a slice of train.csv.
@@ -24,7 +24,7 @@ ADAMW = "--opt-kwargs fused=True"
 MUON = "--opt timm/muon --opt-kwargs adjust_lr_fn=match_rms_adamw --opt-fallback-list *embeddings*"
 BEST_RECALL = {"scratch": f"--lr 1e-3 {MUON}", "pretrained": f"--lr 1e-4 {ADAMW}"}
 FASTEST = {"scratch": f"--lr 2.5e-4 {ADAMW}", "pretrained": f"--lr 1e-4 {ADAMW}"}
-SHORT_RUN_STEPS = {"scratch": 60, "pretrained": 16}
+SHORT_RUN_STEPS = {"scratch": 50, "pretrained": 15}
 
 Results = dict[str, list[dict[str, float]]]
 
@@ -77,17 +77,16 @@ def print_cost_ratios(results: Results, ours: str, theirs: str) -> None:
 
 def quality(options: argparse.Namespace) -> None:
     track = TRACKS[options.track]
-    full = track.pairs // BATCH_SIZE
-    contenders = {"open_clip, tuned": tuned(BEST_RECALL[options.track]), f"train.steps={full}": [f"train.steps={full}"]}
-    contenders |= {settings: settings.split() for settings in options.ours}
+    contenders: dict = {"open_clip, tuned": tuned(BEST_RECALL[options.track])}
+    contenders |= {words: words.split() for words in options.ours or [f"train.steps={track.pairs // BATCH_SIZE}"]}
     if options.defaults:
         contenders["open_clip, defaults"] = peer.Recipe("", tuned=False)
     results = compare(options, contenders, *track_tables(track, options.data, options.work, tuning=False))
-    print_cost_ratios(results, f"train.steps={full}", "open_clip, tuned")
     goal, peer_seconds = (mean(results, "open_clip, tuned", key) for key in ("mean_recall", "seconds"))
     for name in (name for name in results if not name.startswith("open_clip")):
         verdict = "reaches" if mean(results, name, "mean_recall") >= goal else "misses"
         print(f"{name} {verdict} the peer's recall, in {peer_seconds / mean(results, name, 'seconds'):.2f}x less time")
+        print_cost_ratios(results, name, "open_clip, tuned")
 
 
 def throughput(options: argparse.Namespace) -> None:
@@ -95,13 +94,14 @@ def throughput(options: argparse.Namespace) -> None:
     track, steps = TRACKS[options.track], SHORT_RUN_STEPS[options.track]
     pairs = read_pairs(track_tables(track, options.data, options.work, tuning=False)[0])
     table = write_pairs(options.work / "sample.csv", pairs[:: len(pairs) // (steps * BATCH_SIZE)][: steps * BATCH_SIZE])
-    contenders = {
-        "open_clip, fastest": replace(tuned(FASTEST[options.track]), epochs=1),
+    contenders: dict = {
         "ours, AdamW": [f"train.steps={steps}", "train.optimizer=adamw", "train.closed_form_pairs=0"],
-        "open_clip, defaults": peer.Recipe("", tuned=False, epochs=1),
+        "open_clip, fastest": replace(tuned(FASTEST[options.track]), epochs=1),
     }
+    if options.defaults:
+        contenders["open_clip, defaults"] = peer.Recipe("", tuned=False, epochs=1)
     results = compare(options, contenders, table, None)
-    for theirs in ("open_clip, fastest", "open_clip, defaults"):
+    for theirs in list(contenders)[1:]:
         print_cost_ratios(results, "ours, AdamW", theirs)
 
 
@@ -117,9 +117,9 @@ if __name__ == "__main__":
     parser.add_argument("track", choices=TRACKS)
     parser.add_argument("data", type=Path)
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--ours", action="append", default=[], help="a further run of ours, as 'key=value ...'")
+    parser.add_argument("--ours", action="append", default=[], help="a run of ours, as 'key=value ...'")
     parser.add_argument("--peer", action="append", default=[], help="tune: a run of the peer, as its flags")
-    parser.add_argument("--defaults", action="store_true", help="quality: also train the peer at its defaults")
+    parser.add_argument("--defaults", action="store_true", help="also train the peer at its defaults")
     parser.add_argument("--scorer", type=Path, default=Path(__file__).with_name("score.py"), help="TABLE NPZ -> JSON")
     parser.add_argument("--work", type=lambda name: Path(name).resolve(), default="runs/benchmark")
     arguments = parser.parse_args()

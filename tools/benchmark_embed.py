@@ -2,7 +2,7 @@
 
     python tools/benchmark_embed.py data/flickr8k
 
-Both embed with the pretrained track's towers, trained for one step: the weights' values do not change the time.
+Both embed with a track's towers, trained for one step: the weights' values do not change the time.
 """
 
 import argparse
@@ -18,7 +18,7 @@ from tracks import BATCH_SIZE, TRACKS, read_pairs, write_pairs
 
 
 def main(options: argparse.Namespace) -> None:
-    track, work, pairs = TRACKS["pretrained"], options.work, read_pairs(options.data / "train.csv")
+    track, work, pairs = TRACKS[options.track], options.work, read_pairs(options.data / "train.csv")
     sample = write_pairs(work / "sample.csv", pairs[:: len(pairs) // BATCH_SIZE][:BATCH_SIZE])
     train_ours(track.preset, sample, work / "ours", 0, ["train.steps=1"])
     train_peer(track, sample, work / "peer", 0, peer.Recipe("--workers 0", tuned=False, epochs=1))
@@ -40,7 +40,7 @@ def main(options: argparse.Namespace) -> None:
             "hand-tuned loop, --precision auto": ([*theirs, True], [*ours, "--precision", "auto"]),
         }
         for name, pair in commands.items():
-            if side == "text" and name.startswith("ordinary") and options.skip_padded:
+            if name.split()[0] not in options.loops:
                 continue
             times = [[timed(command)["seconds"] for command in pair] for _ in range(options.repeats)]
             ratios = (peer_time / our_time for peer_time, our_time in times)
@@ -60,6 +60,7 @@ if __name__ == "__main__":
     parser.add_argument("--photos", type=int, default=5_000)
     parser.add_argument("--captions", type=int, default=50_000)
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--skip-padded", action="store_true", help="leave out the slowest: captions padded to 77")
+    parser.add_argument("--track", choices=TRACKS, default="pretrained")
+    parser.add_argument("--loops", nargs="+", choices=["ordinary", "hand-tuned"], default=["ordinary", "hand-tuned"])
     parser.add_argument("--work", type=lambda name: Path(name).resolve(), default="runs/benchmark")
     main(parser.parse_args())

@@ -26,15 +26,21 @@ class Rows(NamedTuple):
 
 
 def read_rows(source: Path, config: ReadConfig, skips: Skips, need_both: bool = True) -> Rows:
+    images, texts = _read_any(source, config, skips, need_both)
+    # Web pages and fixed-width exports leave these, and a tokenizer would make other words of them.
+    return Rows(images, texts and [text.replace("\xa0", " ").replace("\0", "").strip() for text in texts])
+
+
+def _read_any(source: Path, config: ReadConfig, skips: Skips, need_both: bool) -> Rows:
     if shards := find_shards(source):
-        members, texts = read_shards(shards, config.encoding, skips)
+        members, captions = read_shards(shards, config.encoding, skips)
         first = originals(members, skips)  # a shard repeats an image for each of its captions
-        return Rows([first[member] for member in members], texts)
+        return Rows([first[member] for member in members], captions)
     if not source.exists():
         raise UserError(f"{source} does not exist")
     if source.is_dir():
         metadata = [path for path in sorted(source.glob("metadata.*")) if path.suffix in (".csv", ".jsonl", ".parquet")]
-        return read_rows(metadata[0], config, skips, need_both) if metadata else _read_folder(source, config)
+        return _read_any(metadata[0], config, skips, need_both) if metadata else _read_folder(source, config)
     columns = [tables.image_column(config.image_column, need_both), tables.text_column(config.text_column, need_both)]
     if source.suffix.lower() == ".json":
         records = tables.read_json(source, config.encoding)

@@ -21,8 +21,8 @@ from queuepretrain.training.pair_data import PairDataModule
 from queuepretrain.training.task import Task
 from queuepretrain.training.warm_start import frozen_features, set_starting_weights
 
-COLLAPSED_SPREAD = 1e-3
-COLLAPSE_GRACE_STEPS = 100  # random towers start close to one point
+POINT_SPREAD, CLUSTER_SPREAD = 1e-3, 0.05
+COLLAPSE_PATIENCE = 100  # steps; random towers start close together
 
 
 class PretrainModule(Task):
@@ -45,6 +45,7 @@ class PretrainModule(Task):
             **config.loss.model_dump(),
         )
         self.averaged = copy.deepcopy(encoder).requires_grad_(False).eval() if queue.method == "momentum" else None
+        self._last_sound_step = 0
         self._frozen: dict[str, Tensor] = {}
         self._embedded: dict[str, dict[int, Tensor]] = {"image": {}, "text": {}}
 
@@ -103,11 +104,16 @@ class PretrainModule(Task):
 
     def check_health(self, step: int) -> None:
         super().check_health(step)
-        if step >= COLLAPSE_GRACE_STEPS and self.summary["spread"] < COLLAPSED_SPREAD:
+        # Collapse is one point, or a tight cluster that stays near chance once the warm-up is over.
+        spread, near_chance = self.summary["spread"], min(2.5 / self.loop.batch_size, 0.6)
+        stuck = spread < CLUSTER_SPREAD and self.summary["batch_accuracy"] < near_chance
+        if not stuck or step <= self.loop.warmup * self.total_steps or not self._last_sound_step:
+            self._last_sound_step = step
+        if step >= COLLAPSE_PATIENCE and (spread < POINT_SPREAD or step - self._last_sound_step >= COLLAPSE_PATIENCE):
             advice = "Use queue.method=corrected" if self.config.queue.method == "plain" else "Lower train.lr"
             raise TrainingDivergedError(
                 f"the embeddings collapsed by step {step}: different items are "
-                f"{self.summary['spread']:.1e} apart in cosine distance. {advice}"
+                f"{spread:.1e} apart in cosine distance. {advice}"
             )
 
     def validation_step(self, batch: Batch, batch_idx: int) -> None:

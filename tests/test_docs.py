@@ -1,0 +1,68 @@
+import re
+import runpy
+import shlex
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+from annotated_scenes import write_classes, write_coco, write_masks
+
+import queuepretrain as qp
+from queuepretrain.cli.parser import build_parser
+from queuepretrain.config.loader import parse_overrides, to_yaml
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+@pytest.fixture
+def script(monkeypatch, capsys):
+    def run(name, *arguments):
+        monkeypatch.setattr(sys, "argv", [name, *map(str, arguments)])
+        runpy.run_path(str(ROOT / name), run_name="__main__")
+        return capsys.readouterr().out
+
+    return run
+
+
+def test_the_settings_page_is_current(script):
+    assert script("tools/write_settings.py") == (ROOT / "docs/settings.md").read_text()
+
+
+def test_every_documented_command_parses_and_every_link_resolves():
+    commands = [line for page in PAGES for line in re.findall(r"^queuepretrain (.*)", page.read_text(), re.M)]
+    assert len(commands) > 10
+    for words in (shlex.split(command, comments=True) for command in commands):
+        settings = [word for word in words if "=" in word]
+        arguments = build_parser().parse_args([word for word in words if word not in settings])
+        if settings:
+            check = qp.finetune_config if words[0] == "finetune" else qp.pretrain_config
+            check(*filter(None, [getattr(arguments, "preset", None)]), **parse_overrides(settings))
+    for page in PAGES:
+        for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text()):
+            assert (page.parent / target).exists(), f"{page.name}: {target}"
+
+
+def test_the_own_loop_example_learns(script):
+    assert float(script("examples/own_loop.py").split()[-1]) > 0.9
+
+
+def test_the_own_trainer_example(script, small, tmp_path):
+    (tmp_path / "c.yaml").write_text(to_yaml(qp.pretrain_config("micro", **small)))
+    assert "[1, 16]" in script("examples/own_trainer.py", tmp_path / "c.yaml", small["data.train"], tmp_path / "model")
+
+
+@pytest.mark.parametrize(
+    ("task", "write", "shown"),
+    [
+        ("classification", write_classes, "accuracy"),
+        ("detection", write_coco, "drawn"),
+        ("segmentation", write_masks, "(64, 96)"),
+    ],
+)
+def test_the_fine_tuning_examples(script, trained, tmp_path, monkeypatch, task, write, shown):
+    monkeypatch.setattr("queuepretrain.commands.finetune.MIN_DEFAULT_STEPS", 1)
+    train, val = write(tmp_path / "train", 4, 0), write(tmp_path / "val", 4, 0)
+    photos = [shutil.copytree(tmp_path / "val/images", tmp_path / "photos")] if task == "detection" else []
+    assert shown in script(f"examples/{task}.py", trained.path, train, val, *photos, tmp_path / "run")

@@ -1,0 +1,76 @@
+"""What pretraining is worth as a start: the `micro` tower from random, and after pretraining without and with a queue.
+
+    python tools/transfer_table.py data runs/sweep
+
+`data` holds products, flowers, bccd and camvid. `runs/sweep` is a sweep of `micro` on products with sizes 0 and 1024.
+Nothing here is timed, so each core trains a run of its own. A rerun resumes.
+"""
+
+import argparse
+import csv
+import os
+import random
+from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from measure import OURS, print_table, spread, timed
+
+import queuepretrain as qp
+
+LABELS_A_CLASS = 10
+RANDOM_MICRO = ["init=random", "image.model=deit_tiny_distilled_patch16_224", "image.options.depth=4"]
+STARTS = {"random": None, "no queue": "batch32-noqueue-seed{}", "queue": "batch32-corrected1024-seed{}"}
+
+
+def few_label_tables(products: Path, work: Path) -> tuple[Path, Path]:
+    """Ten training images of each `articleType` that has ten, and the validation images of those types."""
+    rows = {split: defaultdict(list) for split in ("train", "val")}
+    for split, by_label in rows.items():
+        with (products / f"{split}.csv").open(newline="", encoding="utf-8") as file:
+            for row in csv.DictReader(file):
+                by_label[row["articleType"]].append((products / row["image"]).resolve())
+    kept = [label for label, images in rows["train"].items() if label and len(images) >= LABELS_A_CLASS]
+    rows["train"] = {label: random.Random(0).sample(rows["train"][label], LABELS_A_CLASS) for label in kept}
+    work.mkdir(parents=True, exist_ok=True)
+    for split, by_label in rows.items():
+        with (work / f"{split}.csv").open("w", newline="", encoding="utf-8") as file:
+            csv.writer(file).writerows([("image", "label"), *((i, label) for label in kept for i in by_label[label])])
+    return work / "train.csv", work / "val.csv"
+
+
+def main(options: argparse.Namespace) -> None:
+    data, few = options.data, few_label_tables(options.data / "products", options.work)
+    sets = {  # task, score, training and validation data, settings
+        "products": ("classification", "accuracy", *few, "image.size=64"),
+        "flowers": ("classification", "accuracy", data / "flowers", data / "flowers", "image.size=64"),
+        "bccd": ("detection", "map_50", data / "bccd", data / "bccd", ""),
+        "camvid": ("segmentation", "miou", data / "camvid", data / "camvid", "data.ignore_index=11"),
+    }
+
+    def run(job: tuple[str, str, int]) -> float:
+        name, start, seed = job
+        (task, score, train, val, settings), out = sets[name], options.work / f"{name}-{start}-{seed}"
+        init = [f"init={options.sweep / STARTS[start].format(seed)}"] if STARTS[start] else RANDOM_MICRO
+        words = [f"task={task}", f"data.train={train}", f"data.val={val}", f"out={out}", f"train.seed={seed}"]
+        timed([*OURS, "finetune", *init, *words, *settings.split(), *options.set], {"OMP_NUM_THREADS": "1"})
+        return qp.Run(out).metrics[score]
+
+    names, seeds = options.only or list(sets), range(options.seeds)
+    jobs = [(name, start, seed) for name in names for start in STARTS for seed in seeds]
+    with ThreadPoolExecutor(options.jobs) as pool:
+        scores = dict(zip(jobs, pool.map(run, jobs), strict=True))
+    rows = [[n, sets[n][1], *(spread((scores[n, start, s] for s in seeds), 3) for start in STARTS)] for n in names]
+    print_table(["set", "score", *STARTS], rows)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("sweep", type=Path)
+    parser.add_argument("--only", nargs="+", choices=["products", "flowers", "bccd", "camvid"])
+    parser.add_argument("--set", nargs="+", default=[], metavar="key=value", help="further settings for every run")
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--jobs", type=int, default=min(8, os.cpu_count() or 1))
+    parser.add_argument("--work", type=lambda name: Path(name).resolve(), default="runs/transfer")
+    main(parser.parse_args())
