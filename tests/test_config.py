@@ -41,6 +41,7 @@ def test_another_model_drops_the_presets_options():
         (["micro", "train.lr=nan"], "finite"),
         (["micro", "train.batch_size=1"], "at least 2"),
         (["micro", "train.steps=1", "train.epochs=1"], "not both"),
+        (["micro", "seeds=3"], "seeds is not a setting"),
         (["mikro"], "deit_roberta, micro, tiny"),
         (["micro", "out=x"], "data.train and out are required"),
         (["micro", "out=x", "data.train=absent.csv"], "absent.csv does not exist"),

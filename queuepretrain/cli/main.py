@@ -47,7 +47,10 @@ def _carry_out(function: str, as_json: bool, arguments: dict[str, Any], settings
     if settings:
         from queuepretrain.config.loader import parse_overrides
 
-        arguments |= parse_overrides(settings)
+        overrides = parse_overrides(settings)
+        if flags := sorted(overrides.keys() & {"sizes", "seeds", "methods", "batch_sizes", "resolve"}):
+            raise UserError(f"{flags[0]} is not a setting: see queuepretrain {function} --help")
+        arguments |= overrides
     if arguments.pop("print_config", False):
         from queuepretrain.config.loader import to_yaml
 

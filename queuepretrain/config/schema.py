@@ -179,7 +179,7 @@ class RunConfig(Section):
 
 
 class PretrainConfig(RunConfig):
-    embed_dim: int = Field(default=256, ge=2)
+    embed_dim: int = Field(default=256, ge=2, le=8192)
     """Length of an embedding."""
     data: DataConfig = Field(default_factory=DataConfig)
     image: ImageConfig = Field(default_factory=ImageConfig)

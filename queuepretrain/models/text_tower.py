@@ -7,6 +7,7 @@ from typing import Any
 import torch
 import transformers
 from torch import Tensor, nn
+from torch.nn import functional
 
 from queuepretrain.config.schema import TextConfig
 from queuepretrain.errors import UserError
@@ -90,7 +91,9 @@ class TextTower(Tower):
 
     def _embed(self, tokens: Tensor, places: Tensor) -> Tensor:
         embeddings = self.backbone.embeddings
-        hidden = embeddings.word_embeddings(tokens.flatten()[places]) + embeddings.token_type_embeddings.weight[0]
+        # Not the module itself: filtering its padding index out of a sparse gradient would wait for the GPU.
+        words = functional.embedding(tokens.flatten()[places], self.word_table.weight, sparse=self.word_table.sparse)
+        hidden = words + embeddings.token_type_embeddings.weight[0]
         hidden = hidden + embeddings.position_embeddings(places % tokens.shape[1] + self.first_position)
         return embeddings.dropout(embeddings.LayerNorm(hidden))
 

@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 SIDES = ("image", "text")
 MIN_CLOSED_FORM_PAIRS = 64
 PATCHES_TO_FIT = 8192
-ITEMS_AT_ONCE = 64
+ITEMS_AT_ONCE = {"image": 64, "text": 128}
 
 
 def frozen_features(
@@ -81,7 +81,7 @@ def _pooled(encoder: DualEncoder, data: PairDataModule, side: str, items: np.nda
     device = tower.projection.weight.device
     features = torch.full((len(items), tower.width), torch.nan, device=device)
     tower.eval()
-    plan = data.train.plan_one_side(side, items.tolist(), ITEMS_AT_ONCE)
+    plan = data.train.plan_one_side(side, items.tolist(), ITEMS_AT_ONCE[side])
     for batch in batch_loader(data.train.of_one_side, plan, *data.loader_options()):
         batch = data.transfer_batch_to_device(data.on_before_batch_transfer(batch, 0), device, 0)
         if batch["indices"]:
