@@ -16,7 +16,7 @@ from queuepretrain.files import atomic
 TRAIN_SCENES, VAL_SCENES, QUERIES, MATCHES = 4000, 400, 6, 5
 
 
-def demo(out: str | os.PathLike[str] = "runs/demo", steps: int = 500) -> dict[str, Any]:
+def demo(out: str | os.PathLike[str] = "runs/demo", steps: int = 250) -> dict[str, Any]:
     from queuepretrain.inference.contact_sheet import draw_matches
     from queuepretrain.models.blank_text_model import write_blank_text_model
 
