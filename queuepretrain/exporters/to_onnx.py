@@ -37,8 +37,8 @@ def export_onnx(source: Source, folder: Path) -> float:
     tokens, mask, _ = source.tokenizer(PROBE_TEXTS)
     texts = {"input_ids": tokens, "attention_mask": mask.long()}
     return max(
-        _write(source.image, pixels, ("embedding",), folder / "image.onnx"),
-        _write(_TextGraph(source.text).eval(), texts, ("embedding",), folder / "text.onnx"),
+        _write(source.image, pixels, ("image_vectors",), folder / "image.onnx"),
+        _write(_TextGraph(source.text).eval(), texts, ("text_vectors",), folder / "text.onnx"),
     )
 
 
