@@ -3,7 +3,6 @@ embed_dim: 256
 image:
   model: deit_small_distilled_patch16_224.fb_in1k
   size: 224
-  min_crop: 0.8
 text:
   model: FacebookAI/roberta-base
 train:

@@ -54,6 +54,14 @@ def test_each_format_gives_the_same_boxes(tmp_path, write, part):
         assert objects.labels.tolist() == [SHAPES.index(thing.shape) for thing in scene.things]
 
 
+def test_yolo_numbers_without_names_mean_the_same_in_validation(tmp_path):
+    (write_yolo(tmp_path) / "data.yaml").unlink()
+    (tmp_path / "labels/train/000.txt").write_text("10 .5 .5 .2 .2\n2 .5 .5 .4 .4")
+    train = read("detection", tmp_path)
+    val = read("detection", tmp_path, classes=train.space.classes)
+    assert train.targets[0].labels.tolist() == val.targets[0].labels.tolist() == [10, 2]
+
+
 def test_a_voc_folder_stands_for_the_split_that_is_wanted(tmp_path):
     write_voc(tmp_path)
     (tmp_path / "ImageSets/Main/train.txt").write_text("000\n001\n002")

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from queuepretrain.commands.load import load
+from queuepretrain.config.finetuning import DEFAULT_MIN_SCORE
 from queuepretrain.config.schema import Precision
 from queuepretrain.data.images import find_images
 from queuepretrain.errors import UserError
@@ -20,7 +21,7 @@ def predict(
     labels: Sequence[str] | None = None,
     templates: Sequence[str] | None = None,
     draw: PathLike | None = None,
-    min_score: float = 0.4,
+    min_score: float = DEFAULT_MIN_SCORE,
     device: str = "auto",
     precision: Precision = "fp32",
 ) -> list[dict[str, Any]]:

@@ -10,6 +10,7 @@ TaskName = Literal["classification", "detection", "segmentation"]
 Side = Annotated[int, Field(ge=16, le=2048)]
 
 IGNORED = 255  # in masks of class indices: a pixel that is neither learned nor scored
+DEFAULT_MIN_SCORE = 0.4
 DEFAULT_BATCH = {"classification": 32, "detection": 4, "segmentation": 4}
 DEFAULT_EPOCHS = {"classification": 15, "detection": 15, "segmentation": 12}
 MIN_DEFAULT_STEPS = 150  # a few epochs of a small set are too few steps to learn from

@@ -14,6 +14,8 @@ from queuepretrain.data.sources import resolve_images
 from queuepretrain.data.tables import read_json, read_text
 from queuepretrain.errors import UserError
 
+MAX_YOLO_CLASSES = 10_000
+
 
 class Marked(NamedTuple):
     """One object, as its file gives it."""
@@ -38,11 +40,12 @@ Listing = tuple[list[MarkedImage], list[str] | None]  # with the classes in orde
 
 def read_objects(source: Path, split: str, config: ReadConfig, classes: list[str] | None) -> Listing:
     """`split` picks the part, train or val, of a source that holds both."""
-    suffix = source.suffix.lower()
+    source = source.absolute()
+    suffix, above_lists = source.suffix.lower(), source.parent.parent.parent
     if source.is_file() and suffix == ".json":
         return read_coco(source, config)
-    if source.is_file() and suffix == ".txt" and (source.parents[2] / "Annotations").is_dir():
-        return _read_voc(source.parents[2], source, config)
+    if source.is_file() and suffix == ".txt" and (above_lists / "Annotations").is_dir():
+        return _read_voc(above_lists, source, config)
     if (source / "Annotations").is_dir() and any((source / "Annotations").glob("*.xml")):
         listed = source / "ImageSets" / "Main" / f"{split}.txt"
         return _read_voc(source, listed if listed.is_file() else None, config)
@@ -112,7 +115,6 @@ def _read_voc(root: Path, listed: Path | None, config: ReadConfig) -> Listing:
 
 
 def _read_yolo(source: Path, split: str, config: ReadConfig, classes: list[str] | None) -> Listing:
-    source = source.absolute()
     root = source if source.is_dir() else source.parent
     nearby = [root, *root.parents[:2]]
     described = [source] if source.is_file() else [p for folder in nearby for p in sorted(folder.glob("data*.y*ml"))]
@@ -146,14 +148,17 @@ def _read_yolo(source: Path, split: str, config: ReadConfig, classes: list[str] 
         labelled += bool(files)
     if not labelled:
         raise UserError(f"{source} has no annotations: expected Pascal VOC .xml files, or YOLO images/ and labels/")
-    return images, list(names.values()) if names else None
+    if names:
+        return images, list(names.values())
+    highest = max((int(item.name) for image in images for item in image.objects), default=0)
+    return images, [str(index) for index in range(highest + 1)]  # each number stays at its own index
 
 
 def _yolo_object(line: str, names: dict[str, str] | None, where: str) -> Marked:
     try:
         label, *numbers = map(float, line.split())
         points, index = np.array(numbers).reshape(-1, 2), str(int(label))
-        if len(points) < 2 or not np.abs(points).max() <= 1.5:
+        if not 0 <= label < MAX_YOLO_CLASSES or len(points) < 2 or not np.abs(points).max() <= 1.5:
             raise ValueError
     except (ValueError, OverflowError):
         raise UserError(f"{where}: expected a class number, then x, y, width and height from 0 to 1") from None

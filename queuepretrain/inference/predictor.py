@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageOps
 
+from queuepretrain.config.finetuning import DEFAULT_MIN_SCORE
 from queuepretrain.config.schema import Precision, ReadConfig
 from queuepretrain.data.annotated import LabelSpace, read_annotated
 from queuepretrain.data.annotated_batches import AnnotatedBatches
@@ -20,8 +21,6 @@ from queuepretrain.models.folder import ModelFolder
 from queuepretrain.models.hardware import choose_device, choose_dtype, inference
 from queuepretrain.models.image_tower import ImageTower
 from queuepretrain.models.vision_models import with_head
-
-DEFAULT_MIN_SCORE = 0.4
 
 
 class Predictor:
