@@ -80,6 +80,7 @@ class Task(pl.LightningModule):
     def optimizer_step(self, *args: Any, **kwargs: Any) -> None:
         super().optimizer_step(*args, **kwargs)
         optimizer: Any = self.trainer.optimizers[0]
+        optimizer.zero_grad()  # Lightning would keep the gradients in memory through the next forward pass
         for buffer, before in zip(self._statistics, self._statistics_before, strict=True):
             torch.where(optimizer.skipped, before, buffer, out=buffer)  # a NaN batch would poison batch norm
         self.skipped_in_a_row.add_(1).mul_(optimizer.skipped)
