@@ -1,4 +1,4 @@
-# Small random towers that train in under a minute on two CPU cores.
+# Small random towers that train in about a minute on two CPU cores.
 embed_dim: 128
 image:
   model: deit_tiny_distilled_patch16_224
