@@ -98,6 +98,8 @@ def throughput(options: argparse.Namespace) -> None:
         "ours, AdamW": [f"train.steps={steps}", "train.optimizer=adamw", "train.closed_form_pairs=0"],
         "open_clip, fastest": replace(tuned(FASTEST[options.track]), epochs=1),
     }
+    for flags in options.peer:
+        contenders[f"open_clip, {flags}"] = replace(tuned(f"{FASTEST[options.track]} {flags}"), epochs=1)
     if options.defaults:
         contenders["open_clip, defaults"] = peer.Recipe("", tuned=False, epochs=1)
     results = compare(options, contenders, table, None)
@@ -118,7 +120,7 @@ if __name__ == "__main__":
     parser.add_argument("data", type=Path)
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--ours", action="append", default=[], help="a run of ours, as 'key=value ...'")
-    parser.add_argument("--peer", action="append", default=[], help="tune: a run of the peer, as its flags")
+    parser.add_argument("--peer", action="append", default=[], help="a further run of the peer, as its flags")
     parser.add_argument("--defaults", action="store_true", help="also train the peer at its defaults")
     parser.add_argument("--scorer", type=Path, default=Path(__file__).with_name("score.py"), help="TABLE NPZ -> JSON")
     parser.add_argument("--work", type=lambda name: Path(name).resolve(), default="runs/benchmark")

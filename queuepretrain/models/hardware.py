@@ -1,5 +1,7 @@
 """The device and the number format that suit this machine."""
 
+import ctypes
+import platform
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -57,6 +59,12 @@ class _LinearByOneDNN(TorchFunctionMode):
         if func is torch.nn.functional.linear and len(args) == 3 and args[0].numel():
             return torch.ops.mkldnn._linear_pointwise(*args, "none", [], "")
         return func(*args, **(kwargs or {}))
+
+
+def return_free_memory() -> None:
+    """glibc keeps the heap that a step's activations used, and whatever comes next would be piled on top of it."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def peak_memory_mb(device: torch.device) -> float:

@@ -17,6 +17,7 @@ from pytorch_lightning.plugins.io import TorchCheckpointIO
 
 from queuepretrain.errors import TrainingInterrupted, UserError
 from queuepretrain.files import atomic
+from queuepretrain.models.hardware import return_free_memory
 
 log = logging.getLogger(__name__)
 
@@ -30,6 +31,7 @@ class AtomicCheckpointIO(TorchCheckpointIO):
 
     def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
         target = Path(path)
+        return_free_memory()
         with atomic(target, keep_old_as=target.with_name(PREVIOUS)) as fresh, fresh.open("wb") as file:
             try:
                 torch.save(checkpoint, file)
