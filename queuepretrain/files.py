@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from queuepretrain.errors import UserError
+
 
 @contextmanager
 def atomic(target: Path, keep_old_as: Path | None = None) -> Iterator[Path]:
@@ -29,6 +31,13 @@ def atomic(target: Path, keep_old_as: Path | None = None) -> Iterator[Path]:
         fresh.replace(target)
     finally:
         shutil.rmtree(staging, ignore_errors=True)
+
+
+def require_empty(folder: Path) -> Path:
+    folder = folder.resolve()
+    if folder.exists() and (folder.is_file() or any(folder.iterdir())):
+        raise UserError(f"{folder} already holds something: choose another folder")
+    return folder
 
 
 def write_text(target: Path, text: str) -> None:

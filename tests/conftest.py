@@ -7,6 +7,7 @@ import pytest
 import torch
 from annotated_scenes import write_classes, write_coco, write_masks
 from hypothesis import settings
+from serving import TOKEN, Server
 
 import queuepretrain as qp
 from queuepretrain.cli.main import main
@@ -69,6 +70,39 @@ def finetuned(trained, tmp_path_factory):
         return qp.finetune(task=task, init=trained, data=data, image=image, train=loop, out=folder / "run"), data["val"]
 
     return run_of
+
+
+@pytest.fixture(scope="session")
+def coca(small, tmp_path_factory):
+    settings = small | {"train.steps": 250, "train.lr": 3e-3, "text.lr": 1e-3, "caption.lr": 5e-3}
+    return qp.pretrain("coca_micro", **settings, out=tmp_path_factory.mktemp("coca"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    os.environ["QUEUEPRETRAIN_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session")
+def server(small, tmp_path_factory):
+    with Server(tmp_path_factory.mktemp("server"), small) as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def served(server, scenes, tmp_path_factory):
+    """A finished job of each kind: its id, and its downloaded model."""
+    folder, jobs = tmp_path_factory.mktemp("served"), {}
+
+    def submit(kind, data, **settings):
+        jobs[kind] = qp.submit(server.url, data, folder / kind, token=TOKEN, **settings)["job"], folder / kind
+
+    submit("pretrain", scenes / "train.csv", train={"steps": 100, "lr": 3e-3}, **{"data.val": scenes / "val.csv"})
+    submit("captions", scenes / "train.csv", preset="captions", train={"steps": 60}, caption={"lr": 1e-2})
+    tuning = {"init": jobs["pretrain"][0], "image": {"height": 64, "width": 96}, "train.lr": 2e-3}
+    submit("detection", write_coco(folder / "boxes", 40), task="detection", **tuning, train={"steps": 150})
+    submit("segmentation", write_masks(folder / "masks"), task="segmentation", **tuning, train={"steps": 5})
+    return jobs
 
 
 @pytest.fixture

@@ -7,9 +7,12 @@ from pathlib import Path
 
 import pytest
 from annotated_scenes import write_classes, write_coco, write_masks
+from test_clicks import write_log
 
 import queuepretrain as qp
+from queuepretrain.cli.main import SETTING
 from queuepretrain.cli.parser import build_parser
+from queuepretrain.config import loader
 from queuepretrain.config.loader import parse_overrides, to_yaml
 
 ROOT = Path(__file__).parent.parent
@@ -34,14 +37,47 @@ def test_every_documented_command_parses_and_every_link_resolves():
     commands = [line for page in PAGES for line in re.findall(r"^queuepretrain (.*)", page.read_text(), re.M)]
     assert len(commands) > 10
     for words in (shlex.split(command, comments=True) for command in commands):
-        settings = [word for word in words if "=" in word]
+        settings = [word for word in words if SETTING.match(word) and words[0] != "serve"]
         arguments = build_parser().parse_args([word for word in words if word not in settings])
-        if settings:
+        if settings and words[0] != "submit":
             check = qp.finetune_config if words[0] == "finetune" else qp.pretrain_config
             check(*filter(None, [getattr(arguments, "preset", None)]), **parse_overrides(settings))
     for page in PAGES:
         for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text()):
             assert (page.parent / target).exists(), f"{page.name}: {target}"
+
+
+@pytest.fixture
+def readers_folder(small, scenes, tmp_path, monkeypatch):
+    """The files that the docs name, with every preset standing for small towers on two steps."""
+    settings, read = {key: small[key] for key in small if not key.startswith("data.")}, loader.read_settings
+
+    def shrunk(source):
+        if source not in loader.preset_names():
+            return read(source)
+        objective = {"objective": "coca" if "coca" in source else "clicks" if "clicks" in source else "contrastive"}
+        return loader.merge(read("micro"), settings | objective | {"train.steps": 2})
+
+    monkeypatch.setattr(loader, "read_settings", shrunk)
+    monkeypatch.setattr("queuepretrain.commands.finetune.MIN_DEFAULT_STEPS", 1)
+    monkeypatch.chdir(shutil.copytree(scenes, tmp_path / "work"))
+    shutil.copy("train.csv", "pairs.csv")
+    shutil.copy("val/00000.png", "cat.jpg")
+    shutil.copytree("val", "photos")
+    write_coco(Path(), 4).rename("train.json")
+    write_log(scenes, Path("log.csv"), words=True)
+
+
+def test_the_readmes_commands_and_code_run(readers_folder, cli):
+    text = (ROOT / "README.md").read_text()
+    commands = [shlex.split(line, comments=True) for line in re.findall(r"^queuepretrain (.*)", text, re.M)]
+    assert len(commands) >= 8
+    for words in commands:
+        code, _, errors = cli(*words)
+        assert code == 0, (words, errors)
+    names = {}
+    exec(*re.findall(r"```python\n(.*?)```", text, re.S), names)
+    assert names["scores"].shape == (1, 2)
 
 
 def test_the_own_loop_example_learns(script):

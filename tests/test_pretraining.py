@@ -9,7 +9,7 @@ from timm.models._hub import save_for_hf
 from torch._subclasses import FakeTensorMode
 
 import queuepretrain as qp
-from queuepretrain.data.sources import read_splits
+from queuepretrain.data.splits import read_splits
 from queuepretrain.training.batch_finder import largest_fitting, trial_steps
 
 QUIET = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False, "accelerator": "cpu"}
@@ -143,7 +143,7 @@ def test_the_batch_search_tries_real_steps_at_the_size_asked(small, monkeypatch)
     sizes, forward = [], qp.QueueInfoNCE.forward
     monkeypatch.setattr(qp.QueueInfoNCE, "forward", lambda self, *a: sizes.append(len(a[0])) or forward(self, *a))
     config = qp.pretrain_config("micro", **small)
-    trial_steps(config, read_splits(config.data), torch.device("cpu"))(24)
+    trial_steps(config, read_splits(config), torch.device("cpu"))(24)
     assert sizes == [24, 24]
 
 

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 import torch
@@ -76,6 +77,17 @@ def test_sigkill_then_the_same_command(settings, unbroken, tmp_path):
     assert "resuming" in finished.stderr
     assert json.loads(finished.stdout)["mean_recall"] == unbroken.metrics["mean_recall"]
     assert_same_run(qp.Run(tmp_path / "run"), unbroken)
+
+
+def test_twenty_kills_at_random_moments_lose_nothing(settings, tmp_path):
+    long = settings | {"train.steps": 200, "train.checkpoint_every": 2, "train.validate_every": 20}
+    for name in ("killed", "unbroken"):
+        (tmp_path / f"{name}.yaml").write_text(to_yaml(qp.pretrain_config("micro", **long, out=tmp_path / name)))
+    command = [sys.executable, Path(__file__).with_name("kill_repeatedly.py"), "killed.yaml", "unbroken.yaml"]
+    steps = json.loads(subprocess.check_output(command, cwd=tmp_path))
+    assert (len(steps), steps) == (20, sorted(steps))
+    assert len(set(steps)) > 10
+    assert_same_run(qp.Run(tmp_path / "killed"), qp.Run(tmp_path / "unbroken"))
 
 
 def test_a_full_disk_keeps_the_previous_checkpoint(settings, unbroken, tmp_path, monkeypatch):

@@ -11,11 +11,12 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import queuepretrain as qp
-from queuepretrain.config.schema import DataConfig, ReadConfig
+from queuepretrain.config.schema import ReadConfig
 from queuepretrain.data.images import open_image
 from queuepretrain.data.order import rows_of_step
 from queuepretrain.data.skips import Skips
-from queuepretrain.data.sources import read_pairs, read_splits
+from queuepretrain.data.sources import read_pairs
+from queuepretrain.data.splits import read_splits
 
 
 def png(shade):
@@ -125,7 +126,8 @@ def test_the_held_out_slice_shares_no_image_even_under_another_name(tmp_path):
     for index in range(100):
         (tmp_path / f"{index}.png").write_bytes(png(index % 50))
     (tmp_path / "t.csv").write_text("image,text\n" + "".join(f"{n % 100}.png,text {n}\n" for n in range(300)))
-    train, val, _ = read_splits(DataConfig(train=tmp_path / "t.csv", holdout=0.2))
+    splits = read_splits(qp.pretrain_config(data={"train": tmp_path / "t.csv", "holdout": 0.2}))
+    train, val = splits.train, splits.val
     train_bytes, val_bytes = ({Path(image).read_bytes() for image in pairs.images} for pairs in (train, val))
     assert (len(train), len(val), len(train_bytes), len(val_bytes)) == (240, 60, 40, 10)
     assert not train_bytes & val_bytes

@@ -9,7 +9,7 @@ import transformers
 from safetensors.torch import save_file
 
 import queuepretrain as qp
-from queuepretrain.config.schema import ImageConfig, TextConfig
+from queuepretrain.config.pretraining import ImageConfig, TextConfig
 from queuepretrain.data.tokenizer import Tokenizer
 from queuepretrain.models.attention import attend
 from queuepretrain.models.image_tower import ImageTower
@@ -20,7 +20,11 @@ TEXTS = ["a red circle", "a blue square at the top left on grey", ""]
 
 
 def image_tower(model="deit_tiny_distilled_patch16_224", **settings):
-    return ImageTower.from_config(ImageConfig(**{"model": model, "pretrained": False, "size": 64} | settings), 8)
+    config = ImageConfig(**{"model": model, "pretrained": False, "size": 64} | settings)
+    tower = ImageTower.from_config(config, 8)
+    tower.patch_drop = config.patch_drop
+    tower.freeze(config.freeze)
+    return tower
 
 
 @pytest.mark.parametrize(
@@ -105,7 +109,8 @@ def test_a_folder_without_a_tokenizer_is_refused(scenes, tmp_path):
 
 
 def test_freezing_part_of_a_tower(scenes):
-    text = TextTower.from_config(TextConfig(model=str(scenes / "text"), pretrained=False, freeze=1), 8)
+    text = TextTower.from_config(TextConfig(model=str(scenes / "text"), pretrained=False), 8)
+    text.freeze(1)
     for tower, parts in ((image_tower(options=NARROW, freeze=1), ("blocks.1.", "norm.")), (text, "encoder.layer.1.")):
         for name, parameter in tower.backbone.named_parameters():
             assert parameter.requires_grad == name.startswith(parts), name

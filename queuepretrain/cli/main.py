@@ -3,14 +3,18 @@
 import json
 import logging
 import os
+import re
 import sys
 from collections.abc import Sequence
 from typing import Any
 
 import queuepretrain
 from queuepretrain.cli.parser import build_parser
-from queuepretrain.cli.process import leave_quickly, tune_process
+from queuepretrain.config.launch import is_first_rank
 from queuepretrain.errors import TrainingDivergedError, TrainingInterrupted, UserError
+from queuepretrain.process import leave_quickly, tune_process
+
+SETTING = re.compile(r"(?!-)[^/=]*=")  # not a flag, a path or a URL
 
 
 def run() -> None:
@@ -22,11 +26,11 @@ def run() -> None:
 def main(argv: Sequence[str]) -> int:
     parser = build_parser()
     # Settings are set aside first, or `--sizes 0 256 out=runs/s` would take `out=runs/s` for a size.
-    takes_settings = bool(argv) and argv[0] in ("pretrain", "sweep", "finetune")
-    settings = [word for word in argv if takes_settings and "=" in word and not word.startswith("-")]
+    takes_settings = bool(argv) and argv[0] in ("pretrain", "sweep", "finetune", "submit")
+    settings = [word for word in argv if takes_settings and SETTING.match(word)]
     arguments = vars(parser.parse_args([word for word in argv if word not in settings]))
     logger, handler = logging.getLogger("queuepretrain"), logging.StreamHandler()
-    logger.setLevel(logging.INFO)
+    logger.setLevel(logging.INFO if is_first_rank() else logging.ERROR)
     logger.addHandler(handler)
     logger.propagate = False
     try:
@@ -57,10 +61,14 @@ def _carry_out(function: str, as_json: bool, arguments: dict[str, Any], settings
         print(to_yaml(getattr(queuepretrain, f"{function}_config")(resolve=True, **arguments)), end="")
         return 0
     result = getattr(queuepretrain, function)(**arguments)
+    if result is None or not is_first_rank():
+        return 0
     if isinstance(result, os.PathLike):
         result = getattr(result, "metrics", {}) | {"out": os.fspath(result)}
     elif function == "embed":
         result = {name: list(array.shape) for name, array in result.items()} | {"out": arguments["out"]}
+    elif function == "search" and not as_json:
+        result = [f"{match['score']:.3f}  {match['image'] or match['row']}" for match in result]
     print(json.dumps(result) if as_json else _as_text(result))
     return 1 if function == "check_data" and result["problems"] else 0
 

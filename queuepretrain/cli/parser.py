@@ -17,7 +17,7 @@ def build_parser() -> argparse.ArgumentParser:
     _add_settings(pretrain)
     pretrain.add_argument("--print-config", action="store_true", help="show the resolved settings and stop")
 
-    finetune = _verb(verbs, "finetune", "train a classifier, detector or segmenter from an encoder")
+    finetune = _verb(verbs, "finetune", "train a classifier, detector, segmenter or question answerer from an encoder")
     finetune.add_argument("preset", nargs="?", metavar="FILE.yaml")
     finetune.add_argument("--print-config", action="store_true", help="show the resolved settings and stop")
     finetune.epilog = "Then settings as key=value: task=classification init=runs/a data.train=flowers out=runs/b"
@@ -32,11 +32,20 @@ def build_parser() -> argparse.ArgumentParser:
     evaluate = _model_verb(verbs, "evaluate", "score a model on a data set")
     _add_data(evaluate)
     _add_templates(evaluate)
+    evaluate.add_argument("--beams", type=int, metavar="N", help="for a CoCa's captions; default: 3")
 
     embed = _model_verb(verbs, "embed", "write a unit vector for each row's image and text")
     _add_data(embed)
     embed.add_argument("--out", required=True, metavar="X.npz")
     embed.add_argument("--keep-going", action="store_true", help="give unreadable images rows of NaN")
+
+    search = _model_verb(verbs, "search", "find the images that best match a text or an image")
+    _add_data(search, "a table, a folder, shards, or the .npz of `embed`")
+    query = search.add_mutually_exclusive_group(required=True)
+    query.add_argument("--text")
+    query.add_argument("--image", metavar="FILE")
+    search.add_argument("--top", "-k", type=int, metavar="K", help="default: 10")
+    search.add_argument("--sheet", metavar="X.png", help="also draw the matches")
 
     predict = _model_verb(verbs, "predict", "answer for each image")
     predict.add_argument("images", nargs="+", metavar="IMAGE", help="files or folders")
@@ -44,17 +53,65 @@ def build_parser() -> argparse.ArgumentParser:
     _add_templates(predict)
     predict.add_argument("--draw", metavar="DIR", help="also write each image with its answer drawn on it")
     predict.add_argument("--min-score", type=float, help="of a detected object; default: 0.4")
+    predict.add_argument("--question", help="for a task=vqa model")
+    captions = predict.add_argument_group("captions, from a CoCa run")
+    captions.add_argument("--beams", type=int, metavar="N", help="default: 3; 1 is greedy")
+    captions.add_argument("--top-k", type=int, metavar="K", help="sample among the likeliest K tokens")
+    captions.add_argument("--top-p", type=float, metavar="P", help="sample among the likeliest that add up to P")
+    captions.add_argument("--temperature", type=float, help="of sampling; default: 1")
+    captions.add_argument("--seed", type=int, help="of sampling; default: 0")
+    captions.add_argument("--prefix", metavar="TEXT", help="continue this")
+    captions.add_argument("--max-tokens", type=int, metavar="N", help="default: 40")
 
     export = _verb(verbs, "export", "write a model for another library, and check it there")
     export.add_argument("run", metavar="RUN", help="a run folder or a model folder")
     export.add_argument("--to", required=True, choices=["timm", "transformers", "open_clip", "onnx"])
     export.add_argument("--out", required=True, metavar="DIR")
 
-    data = verbs.add_parser("data", help="look after data sets").add_subparsers(metavar="ACTION", required=True)
+    _add_data_verbs(
+        verbs.add_parser("data", help="look after data sets").add_subparsers(metavar="ACTION", required=True)
+    )
+    _add_server_verbs(verbs)
+    return parser
+
+
+def _add_data_verbs(data: argparse._SubParsersAction) -> None:
     check = _verb(data, "check", "report what is wrong with a set; exit 1 if anything is", "check_data")
     _add_data(check)
     check.add_argument("--val", metavar="DATA", help="also check this set, and that it shares no image")
-    return parser
+
+    pack = _verb(data, "pack", "write a set as shuffled, resized webdataset shards", "pack_data")
+    _add_data(pack)
+    pack.add_argument("--out", required=True, metavar="DIR")
+    pack.add_argument("--size", type=int, metavar="PX", help="of an image's shorter side, at most; default: 256")
+    pack.add_argument("--shard-size", type=int, metavar="N", help="samples a shard, at most; default: 2000")
+
+    clicks = _verb(data, "clicks", "count a search log's click rates between images", "count_clicks")
+    clicks.add_argument("log", metavar="LOG", help="CSV, JSON Lines or Parquet, with a row for each result shown")
+    clicks.add_argument("--out", required=True, metavar="pairs.csv")
+    clicks.add_argument("--min-showings", type=int, metavar="N", help="leave out rates from fewer; default: 1")
+    clicks.add_argument("--unclicked", action="store_true", help="also write the pairs whose rates are both 0")
+    _add_reading(clicks, ("search-id", "query", "query-image", "image", "clicked"))
+
+
+def _add_server_verbs(verbs: argparse._SubParsersAction) -> None:
+    serve = _verb(verbs, "serve", "train for remote clients, and serve the finished models")
+    serve.add_argument("--port", type=int, help="default: 8000")
+    serve.add_argument("--host", help="default: 127.0.0.1")
+    serve.add_argument("--folder", metavar="DIR", help="for jobs and their state; default: runs/server")
+    serve.add_argument("--presets", nargs="+", metavar="PRESET|FILE.yaml", help="to offer; default: all built in")
+    serve.add_argument("--device", choices=["auto", "cpu", "cuda"], help="for finished models; default: cpu")
+    serve.add_argument("--limit", nargs="+", dest="limits", metavar="NAME=N", help="such as upload_gb=200 steps=5000")
+
+    submit = _verb(verbs, "submit", "train on a server, and fetch the model")
+    submit.add_argument("url", metavar="URL")
+    submit.add_argument("data", nargs="?", metavar="DATA", help="a table, a folder or shards")
+    submit.add_argument("--out", metavar="DIR", help="for the model; without it, the job is left running there")
+    submit.add_argument("--preset", metavar="NAME", help="default: the server's first")
+    submit.add_argument("--job", metavar="ID", help="re-attach to this job, in place of DATA")
+    submit.add_argument("--name", help="to show in the list of jobs")
+    submit.add_argument("--to", choices=["model", "timm", "transformers", "open_clip", "onnx"], help="default: model")
+    submit.epilog = "Then settings as key=value: data.val=val.csv train.steps=500, or task=detection init=JOB_ID"
 
 
 def _verb(verbs: argparse._SubParsersAction, name: str, summary: str, function: str = "") -> argparse.ArgumentParser:
@@ -73,17 +130,23 @@ def _model_verb(verbs: argparse._SubParsersAction, name: str, summary: str) -> a
 
 
 def _add_settings(verb: argparse.ArgumentParser) -> None:
-    verb.add_argument("preset", nargs="?", metavar="PRESET|FILE.yaml", help="micro, tiny or deit_roberta (default)")
+    verb.add_argument(
+        "preset", nargs="?", metavar="PRESET|FILE.yaml", help="such as tiny or coca; default: deit_roberta"
+    )
     verb.epilog = "Then settings as key=value, such as: data.train=pairs.csv out=runs/a queue.size=4096"
 
 
-def _add_data(verb: argparse.ArgumentParser) -> None:
-    verb.add_argument("data", metavar="DATA", help="a table, a folder, a COCO file or shards")
-    for role in ("image", "text", "label"):
+def _add_data(verb: argparse.ArgumentParser, kinds: str = "a table, a folder, a COCO file or shards") -> None:
+    verb.add_argument("data", metavar="DATA", help=kinds)
+    _add_reading(verb, ("image", "text", "label"))
+    verb.add_argument("--max-skipped", metavar="SHARE", help="of unreadable images; default: 0.1")
+
+
+def _add_reading(verb: argparse.ArgumentParser, roles: tuple[str, ...]) -> None:
+    for role in roles:
         verb.add_argument(f"--{role}-column", metavar="NAME")
     verb.add_argument("--encoding", help="of the table; default: utf-8")
     verb.add_argument("--image-root", metavar="DIR", help="where relative image paths start")
-    verb.add_argument("--max-skipped", metavar="SHARE", help="of unreadable images; default: 0.1")
 
 
 def _add_templates(verb: argparse.ArgumentParser) -> None:

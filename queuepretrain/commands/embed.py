@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from queuepretrain.commands.load import load
+from queuepretrain.commands.load import load_embedder
 from queuepretrain.config.loader import validate
-from queuepretrain.config.schema import Precision, ReadConfig
+from queuepretrain.config.schema import Precision, ReadConfig, as_source
 from queuepretrain.data.pairs import distinct
 from queuepretrain.data.skips import Skips
 from queuepretrain.data.sources import read_rows
@@ -35,14 +35,12 @@ def embed(
     if out is not None and (Path(out).is_dir() or (Path(out).exists() and Path(out).suffix != ".npz")):
         raise UserError(f"{out} exists and is not an .npz file: choose another name")
     skips = Skips()
-    images, texts = read_rows(Path(data), validate(ReadConfig, reading), skips, need_both=False)
+    images, texts = read_rows(as_source(data), validate(ReadConfig, reading), skips, need_both=False)
     if skips.count and not keep_going:
         raise UserError(f"{next(iter(skips.lost))}. --keep-going embeds the rest")
     if not images and not texts:
         raise UserError(f"{data} has no rows")
-    model, arrays = load(run, device, precision), {}
-    if model.task != "retrieval":
-        raise UserError(f"{run} is a {model.task} model: embed needs a pretraining run")
+    model, arrays = load_embedder(run, device, precision), {}
     if images:
         unique, places = distinct(image or "(a blank image cell)" for image in images)
         on_error = (lambda row, problem: skips.add(problem)) if keep_going else None
@@ -51,7 +49,7 @@ def embed(
         except ImageError as error:
             raise ImageError(f"{error}. With --keep-going, unreadable images get rows of NaN") from None
         arrays["path"] = np.array([str(image) for image in images])
-    if texts:
+    if texts and (model.reads_text or not images):
         if "" in texts:
             log.warning("%d rows have an empty caption; they get the empty text's vector", texts.count(""))
         arrays["text"] = model.encode_texts(texts).numpy()

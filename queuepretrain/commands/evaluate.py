@@ -7,7 +7,7 @@ from typing import Any
 
 from queuepretrain.commands.load import load
 from queuepretrain.config.loader import validate
-from queuepretrain.config.schema import Precision, ReadConfig
+from queuepretrain.config.schema import Precision, ReadConfig, as_source
 
 
 def evaluate(
@@ -16,6 +16,7 @@ def evaluate(
     templates: Sequence[str] | None = None,
     device: str = "auto",
     precision: Precision = "fp32",
+    beams: int | None = None,
     **reading: Any,
 ) -> dict[str, Any]:
     """Retrieval recall in %; zero-shot accuracy and a fine-tuned model's scores from 0 to 1."""
@@ -24,5 +25,5 @@ def evaluate(
 
     model = load(run, device, precision)
     if model.task == "retrieval":
-        return evaluate_embedder(model, Path(data), config, templates)
+        return evaluate_embedder(model, as_source(data), config, templates, beams)
     return model.evaluate(Path(data), config)

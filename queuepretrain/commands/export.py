@@ -6,25 +6,20 @@ from typing import Any, Literal
 
 from queuepretrain.commands.load import load
 from queuepretrain.errors import UserError
-from queuepretrain.files import atomic
+from queuepretrain.files import atomic, require_empty
 
 
 def export(
     run: str | os.PathLike[str], to: Literal["timm", "transformers", "open_clip", "onnx"], out: str | os.PathLike[str]
 ) -> dict[str, Any]:
     """`out` appears only once the target library has reloaded it and given the source's outputs."""
-    out = Path(out).resolve()
-    if out.exists() and (out.is_file() or any(out.iterdir())):
-        raise UserError(f"{out} already holds something: choose another folder")
+    out = require_empty(Path(out))
     import torch
 
     from queuepretrain.exporters.source import Source
 
     model = load(run, "cpu")
-    if model.task == "retrieval":
-        source = Source(model.folder.description, model.image_tower, model.text_tower, model.tokenizer)
-    else:
-        source = Source(model.folder.description, model.image_tower, network=model.network)
+    source = Source.of(model, to)
     with atomic(out) as folder, torch.no_grad():
         folder.mkdir()
         match to:

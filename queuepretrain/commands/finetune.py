@@ -1,4 +1,4 @@
-"""Fine-tune an image encoder for classification, detection or segmentation."""
+"""Fine-tune an image encoder for classification, detection, segmentation or question answering."""
 
 import logging
 import math
@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from queuepretrain.commands.load import load
-from queuepretrain.config.derived import derive_length
+from queuepretrain.config.derived import DEFAULT_FRAMES, derive_length
 from queuepretrain.config.finetuning import DEFAULT_BATCH, DEFAULT_EPOCHS, MIN_DEFAULT_STEPS, FinetuneConfig
 from queuepretrain.config.loader import merge, read_settings, validate
 from queuepretrain.errors import UserError
@@ -28,7 +28,7 @@ def finetune_config(
     if resolve and config.data.train and config.data.train.exists():
         from queuepretrain.data.annotated_splits import read_annotated_splits
 
-        _derive(config, len(read_annotated_splits(config).train))
+        _derive(config, read_annotated_splits(config).train.images)
     return config
 
 
@@ -40,25 +40,39 @@ def finetune(preset: str | os.PathLike[str] | None = None, **settings: Any) -> R
     from queuepretrain.data.annotated_splits import read_annotated_splits
 
     splits, run = read_annotated_splits(config), Run(config.out)
-    _derive(config, len(splits.train))
     with run.locked():
+        trains_here = run.settle_ranks(config.train)
+        _derive(config, splits.train.images)
         if not run.claim(config, splits.digest()):
             return run
-        log.info("%d training images, %d validation images", len(splits.train), len(splits.val or ()))
-        from queuepretrain.training.finetune_run import run_finetuning
+        if trains_here:
+            log.info("%d training images, %d validation images", len(splits.train), len(splits.val or ()))
+            from queuepretrain.training.finetune_run import run_finetuning
 
-        head_start = None
-        if config.head.from_text:
-            from queuepretrain.inference.zero_shot import as_linear_layer
+            run_finetuning(run, config, splits, _head_start(config, splits.train.space.classes or []))
+            return run
+    from queuepretrain.training.ranks import launch_ranks
 
-            head_start = as_linear_layer(load(config.init, "cpu"), splits.train.space.classes or [])
-        run_finetuning(run, config, splits, head_start)
+    launch_ranks("finetune", run.path / "config.yaml", config.train)
     return run
 
 
-def _derive(config: FinetuneConfig, images: int) -> None:
-    loop = config.train
+def _head_start(config: FinetuneConfig, classes: list[str]) -> Any:
+    from queuepretrain.inference.zero_shot import as_linear_layer
+
+    return as_linear_layer(load(config.init, "cpu"), classes) if config.head.from_text else None
+
+
+def _derive(config: FinetuneConfig, images: list[str]) -> None:
+    from queuepretrain.data.clips import mostly_clips
+
+    loop, image, asks = config.train, config.image, config.task == "vqa"
     if loop.steps is None and loop.epochs is None:
-        steps = math.ceil(DEFAULT_EPOCHS[config.task] * images / min(loop.batch_size, images))
+        steps = math.ceil(DEFAULT_EPOCHS[config.task] * len(images) / min(loop.total_batch, len(images)))
         loop.steps = max(steps, MIN_DEFAULT_STEPS)
-    derive_length(loop, images)
+    derive_length(loop, len(images))
+    if image.frames is None:
+        image.frames = DEFAULT_FRAMES if (asks or config.task == "classification") and mostly_clips(images) else 1
+    image.min_crop = image.min_crop or (1.0 if asks else 0.5)
+    if image.flip is None:
+        image.flip = not asks and image.frames == 1

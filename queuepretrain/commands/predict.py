@@ -9,6 +9,7 @@ from typing import Any
 from queuepretrain.commands.load import load
 from queuepretrain.config.finetuning import DEFAULT_MIN_SCORE
 from queuepretrain.config.schema import Precision
+from queuepretrain.data.clips import is_clip
 from queuepretrain.data.images import find_images
 from queuepretrain.errors import UserError
 
@@ -24,37 +25,37 @@ def predict(
     min_score: float = DEFAULT_MIN_SCORE,
     device: str = "auto",
     precision: Precision = "fp32",
+    question: str | None = None,
+    **generation: Any,
 ) -> list[dict[str, Any]]:
-    """One result, fit for JSON, for each image file, in order; a folder stands for the images in it."""
+    """One result, fit for JSON, for each image or clip, in order. `generation` holds `Captioner.caption`'s options."""
     paths = [Path(images)] if isinstance(images, str | os.PathLike) else [Path(image) for image in images]
-    files = [str(file) for path in paths for file in (find_images(path) if path.is_dir() else [path])]
-    if not files:
-        raise UserError("no images were found")
-    pictures = _picture_names(files, Path(draw)) if draw else None
-    from queuepretrain.inference.drawing import draw_prediction, segments_of
-    from queuepretrain.inference.zero_shot import classify
+    from queuepretrain.inference.answers import answers
+    from queuepretrain.inference.drawing import draw_prediction
 
     model = load(run, device, precision)
-    if model.task == "retrieval":
-        if not labels:
-            raise UserError("a pretrained model chooses among labels that you give: add --labels cat dog")
-        classes = list(dict.fromkeys(labels))
-        answers = classify(model, files, classes, templates)
-    elif labels or templates:
-        raise UserError(f"this {model.task} model has its own classes: leave out --labels and --templates")
-    else:
-        classes, answers = model.classes, model.stream(files, min_score)
-    results = []
-    for row, (file, answer) in enumerate(zip(files, answers, strict=True)):
-        result = {"image": file, **answer}
-        if "mask" in result:
-            result["segments"] = segments_of(result["mask"], classes, model.space.mask_values)
+    files = [str(file) for path in paths for file in _inputs(path, model.folder.description)]
+    if not files:
+        raise UserError("no images were found")
+    pictures, results = _picture_names(files, Path(draw)) if draw else None, []
+    for row, answer in enumerate(answers(model, files, labels, templates, question, min_score, **generation)):
+        result = {"image": files[row], **answer}
         if pictures:
-            draw_prediction(file, result, classes, pictures[row])
+            draw_prediction(files[row], result, getattr(model, "classes", []), pictures[row])
             result["picture"] = str(pictures[row])
         result.pop("mask", None)
         results.append(result)
     return results
+
+
+def _inputs(path: Path, description: dict[str, Any]) -> list[Path]:
+    """A folder stands for the files in it. To a model of clips, a folder of stills is one clip."""
+    if not path.is_dir():
+        return [path]
+    files = find_images(path, videos=description["task"] not in ("detection", "segmentation"))
+    if description["image"].get("frames", 1) > 1:
+        return list(dict.fromkeys(file if is_clip(file) else file.parent for file in files))
+    return files
 
 
 def _picture_names(files: list[str], folder: Path) -> list[Path]:

@@ -12,7 +12,7 @@ from typing import Any
 from queuepretrain.commands.pretrain import pretrain_config
 from queuepretrain.config.derived import derive_pretraining
 from queuepretrain.config.loader import flatten, merge, to_yaml, validate
-from queuepretrain.config.schema import PretrainConfig
+from queuepretrain.config.pretraining import PretrainConfig
 from queuepretrain.errors import TrainingDivergedError, TrainingInterrupted, UserError
 from queuepretrain.files import write_text
 from queuepretrain.training.run_folder import Run
@@ -34,13 +34,13 @@ def sweep(
         raise UserError("a sweep needs data.train, out, a queue size and at least one seed")
     if base.train.memory_gb:
         raise UserError("a sweep sets its own batch sizes: leave out train.memory_gb")
-    from queuepretrain.data.sources import read_splits
+    from queuepretrain.data.splits import read_splits
     from queuepretrain.training.sweep_report import write_report
 
-    out, (train, val, _) = base.out, read_splits(base.data)
-    if val is None:
+    out, splits = base.out, read_splits(base)
+    if splits.val is None:
         raise UserError("a sweep compares validation recall: set data.val, or a larger data.holdout")
-    base = derive_pretraining(base, len(train))
+    base = derive_pretraining(base, splits.samples, splits.has_clips)
     pairs = (base.train.steps or 0) * base.train.batch_size
     grid = itertools.product(
         range(base.train.seed, base.train.seed + seeds),
@@ -60,7 +60,7 @@ def sweep(
     rows = []
     for number, (name, config) in enumerate(trials.items(), 1):
         log.info("run %d of %d: %s", number, len(trials), name)
-        rows.append(_run_trial(Run(out / name), config, train.digest() + val.digest()))
+        rows.append(_run_trial(Run(out / name), config, splits.digest()))
     return write_report(out, rows)
 
 

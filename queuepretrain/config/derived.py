@@ -2,22 +2,25 @@
 
 import math
 
-from queuepretrain.config.schema import LoopConfig, PretrainConfig
+from queuepretrain.config.pretraining import PretrainConfig
+from queuepretrain.config.schema import LoopConfig
 
 DEFAULT_EPOCHS = 5
+DEFAULT_FRAMES = 4
 MAX_DEFAULT_QUEUE = 16_384
 
 
 def derive_length(loop: LoopConfig, samples: int) -> None:
-    loop.batch_size = min(loop.batch_size, samples)
-    loop.steps = loop.steps or math.ceil((loop.epochs or DEFAULT_EPOCHS) * samples / loop.batch_size)
+    loop.batch_size = min(loop.batch_size, max(1, samples // loop.ranks))
+    loop.steps = loop.steps or math.ceil((loop.epochs or DEFAULT_EPOCHS) * samples / loop.total_batch)
     loop.epochs = None
     loop.validate_every = loop.validate_every or min(max(math.ceil(loop.steps / 4), 250), 2000)
 
 
-def derive_pretraining(config: PretrainConfig, pairs: int) -> PretrainConfig:
+def derive_pretraining(config: PretrainConfig, pairs: int, clips: bool = False) -> PretrainConfig:
     config = config.model_copy(deep=True)
     derive_length(config.train, pairs)
+    config.image.frames = config.image.frames or (DEFAULT_FRAMES if clips else 1)
     if config.queue.size is None:  # the power of two next below a quarter of the data
         config.queue.size = min(2 ** max(pairs.bit_length() - 3, 0), MAX_DEFAULT_QUEUE)
     return config

@@ -6,13 +6,13 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from queuepretrain.config.schema import DataConfig, Freeze, LoopConfig, Options, RunConfig, Section
 
-TaskName = Literal["classification", "detection", "segmentation"]
+TaskName = Literal["classification", "detection", "segmentation", "vqa"]
 Side = Annotated[int, Field(ge=16, le=2048)]
 
 IGNORED = 255  # in masks of class indices: a pixel that is neither learned nor scored
 DEFAULT_MIN_SCORE = 0.4
-DEFAULT_BATCH = {"classification": 32, "detection": 4, "segmentation": 4}
-DEFAULT_EPOCHS = {"classification": 15, "detection": 15, "segmentation": 12}
+DEFAULT_BATCH = {"classification": 32, "detection": 4, "segmentation": 4, "vqa": 32}
+DEFAULT_EPOCHS = {"classification": 15, "detection": 15, "segmentation": 12, "vqa": 4}
 MIN_DEFAULT_STEPS = 150  # a few epochs of a small set are too few steps to learn from
 
 
@@ -42,10 +42,12 @@ class EncoderConfig(Section):
     """See `image.height`."""
     freeze: Freeze = 0
     """Freeze the embeddings and this many blocks above them, or `all`."""
-    min_crop: float = Field(default=0.5, gt=0, le=1)
-    """Training crops keep between this share of the area and all of it. 1 turns cropping off."""
-    flip: bool = True
-    """Mirror half of the training images. Turn it off if left and right are different classes."""
+    min_crop: float | None = Field(default=None, gt=0, le=1)
+    """Training crops keep between this share of the area and all of it. Default: 0.5, and 1 (off) for `vqa`."""
+    flip: bool | None = None
+    """Mirror half of the training images. Default: on, but for clips and `vqa`, where left and right matter."""
+    frames: int | None = Field(default=None, ge=1, le=64)
+    """Classification and `vqa`: frames taken from each clip. Default: 4 if most of the set is clips, else 1."""
 
 
 class HeadConfig(Section):
@@ -83,4 +85,6 @@ class FinetuneConfig(RunConfig):
             raise ValueError("head.from_text and head.pooler are for task=classification")
         if head.from_text and head.pooler != "encoder":
             raise ValueError("head.from_text needs head.pooler=encoder, whose features the texts were matched to")
+        if self.task in ("detection", "segmentation") and (image.frames or 1) > 1:
+            raise ValueError("image.frames is for task=classification and task=vqa")
         return self

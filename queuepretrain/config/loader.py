@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable, Mapping
 from importlib import resources
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args, get_origin
 
 import yaml
 from pydantic import BaseModel, ValidationError
@@ -56,8 +56,23 @@ def merge(base: Settings, overrides: Mapping[str, Any]) -> Settings:
     return {key: value for key, value in base.items() if key not in dropped} | changes
 
 
-def read_settings(source: str | os.PathLike[str]) -> Settings:
+def read_settings(source: str | os.PathLike[str] | None) -> Settings:
     """A preset by name, or a YAML file, which may build on a preset with `preset: NAME`."""
+    tree = _read_tree(source)
+    preset = tree.pop("preset", None)
+    if preset is not None and preset not in preset_names():
+        raise UserError(f"{source}: unknown preset '{preset}' ({', '.join(preset_names())})")
+    return merge(read_settings(preset) if preset else {}, tree)
+
+
+def own_settings(source: str | os.PathLike[str] | None) -> Settings:
+    """Those that a user wrote, and no preset's."""
+    return {} if str(source) in preset_names() else flatten(_read_tree(source))
+
+
+def _read_tree(source: str | os.PathLike[str] | None) -> dict[str, Any]:
+    if source is None:
+        return {}
     if str(source) in preset_names():
         text = (resources.files("queuepretrain.presets") / f"{source}.yaml").read_text(encoding="utf-8")
     elif Path(source).is_file():
@@ -70,10 +85,7 @@ def read_settings(source: str | os.PathLike[str]) -> Settings:
     tree = parse_yaml(text, source) or {}
     if not isinstance(tree, dict):
         raise UserError(f"{source} must hold settings as 'key: value' lines")
-    preset = tree.pop("preset", None)
-    if preset is not None and preset not in preset_names():
-        raise UserError(f"{source}: unknown preset '{preset}' ({', '.join(preset_names())})")
-    return merge(read_settings(preset) if preset else {}, tree)
+    return tree
 
 
 def validate(schema: type[Schema], settings: Settings) -> Schema:
@@ -94,7 +106,7 @@ def validate(schema: type[Schema], settings: Settings) -> Schema:
         raise UserError(_explain(error, schema, settings)) from None
 
 
-def load_config(schema: type[Schema], source: str | os.PathLike[str], overrides: Mapping[str, Any]) -> Schema:
+def load_config(schema: type[Schema], source: str | os.PathLike[str] | None, overrides: Mapping[str, Any]) -> Schema:
     return validate(schema, merge(read_settings(source), overrides))
 
 
@@ -107,9 +119,17 @@ def setting_names(schema: type[BaseModel], prefix: str = "") -> list[str]:
     for name, field in schema.model_fields.items():
         if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
             names += setting_names(field.annotation, f"{prefix}{name}.")
+        elif entry := named_sections(field.annotation):
+            names += setting_names(entry, f"{prefix}{name}.NAME.")
         else:
             names.append(prefix + name)
     return names
+
+
+def named_sections(annotation: Any) -> type[BaseModel] | None:
+    """The section type of a dict of sections whose names the user chooses."""
+    entry = get_args(annotation)[1] if get_origin(annotation) is dict else None
+    return entry if isinstance(entry, type) and issubclass(entry, BaseModel) else None
 
 
 class _TextLoader(yaml.BaseLoader):

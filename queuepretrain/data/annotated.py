@@ -1,4 +1,4 @@
-"""A set of images with a label, boxes or a mask each."""
+"""A set of images with a label, boxes, a mask or a question each."""
 
 import logging
 from collections.abc import Iterable, Iterator
@@ -15,6 +15,7 @@ from queuepretrain.data.geometry import Geometry
 from queuepretrain.data.labels import read_labelled, split_folder
 from queuepretrain.data.masks import MAX_CLASSES, MaskFile, Outlines, class_indices, pair_with_masks
 from queuepretrain.data.object_formats import read_coco, read_objects
+from queuepretrain.data.questions import Question, read_questions
 from queuepretrain.data.skips import Skips
 from queuepretrain.errors import ImageError, UserError
 
@@ -45,7 +46,7 @@ class Annotated:
     task: TaskName
     space: LabelSpace
     images: list[str]
-    targets: list[Any]  # by task: a class index, Objects, or a MaskFile or Outlines
+    targets: list[Any]  # by task: a class index, Objects, a MaskFile or Outlines, or a Question
 
     def __len__(self) -> int:
         return len(self.images)
@@ -73,6 +74,14 @@ def read_annotated(
             targets = [names.index(label, f"{source} ({image})") for image, label in zip(images, labels, strict=True)]
             skips.total += len(images)
             found = Annotated(task, LabelSpace(names.names), images, targets)
+        case "vqa":
+            rows = read_questions(source, config)
+            answers = {name: row for row, name in enumerate(space.classes or sorted({row[2] for row in rows}))}
+            questions = [Question(text, answers.get(answer, -1)) for _, text, answer in rows]
+            found = Annotated(task, LabelSpace(list(answers)), [row[0] for row in rows], questions)
+            skips.total += len(set(found.images))
+            if split == "train":
+                found = found.select(question.answer >= 0 for question in questions)
         case "detection":
             found = _read_boxes(source, split, config, space, skips)
         case "segmentation" if source.suffix.lower() == ".json":

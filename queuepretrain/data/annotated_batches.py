@@ -1,5 +1,6 @@
 """Batches of annotated images, and the augmentation that moves boxes and masks with them."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,28 +12,38 @@ from queuepretrain.data.annotated import Annotated
 from queuepretrain.data.augment import apply_views, move_boxes
 from queuepretrain.data.batches import Batch, next_readable, readable_pixels
 from queuepretrain.data.order import rows_of_step
+from queuepretrain.data.pairs import distinct
 from queuepretrain.data.pixel_cache import PixelCache
+from queuepretrain.data.skips import Problem
 
 MIN_VISIBLE_SHARE = 0.25
 
 
 class AnnotatedBatches:
-    def __init__(self, data: Annotated, size: tuple[int, int], cache_mb: int) -> None:
-        self.data, self.size = data, size
+    def __init__(self, data: Annotated, tower: Any, cache_mb: int, tokenizer: Any = None) -> None:
+        """`tower` gives the input's `size` and `frames`. Questions need the tokenizer."""
+        self.data, self.size, self.tokenizer = data, tower.size, tokenizer
         masked = data.task == "segmentation"
-        self.pixels = PixelCache(data.images, size, cache_mb * 3 // 4 if masked else cache_mb)
-        self.masks = PixelCache(range(len(data)), size, cache_mb // 4 * masked, ResizedMask(data), channels=1)
+        images, self.image_of = distinct(data.images)
+        self.pixels = PixelCache(images, self.size, cache_mb * 3 // 4 if masked else cache_mb, tower.frames)
+        self.masks = PixelCache(range(len(data)), self.size, cache_mb // 4 * masked, load_mask=ResizedMask(data))
+
+    def _pixels(self, row: int) -> np.ndarray:
+        return self.pixels[self.image_of[row]]
 
     def of_step(self, step: int, batch_size: int, seed: int) -> Batch:
         """`targets`: labels [B], masks [B, 1, H, W], or for each image its boxes in the resized pixels and labels."""
-        problems: list[str] = []
+        problems: list[Problem] = []
         count = len(self.data)
         rows = rows_of_step(step, batch_size, count, seed)
-        rows, pixels = zip(*(next_readable(row, count, self.pixels.__getitem__, problems) for row in rows), strict=True)
+        rows, pixels = zip(*(next_readable(row, count, self._pixels, problems) for row in rows), strict=True)
         targets: Any
         match self.data.task:
             case "classification":
                 targets = torch.tensor([self.data.targets[row] for row in rows])
+            case "vqa":
+                questions, answers = zip(*(self.data.targets[row] for row in rows), strict=True)
+                targets = self.tokenizer(questions), torch.tensor(answers)
             case "detection":
                 targets = [self._boxes(row) for row in rows]
             case "segmentation":
@@ -48,13 +59,17 @@ class AnnotatedBatches:
     def validation_plan(self, batch_size: int) -> list[range]:
         return [range(len(self.data))[start : start + batch_size] for start in range(0, len(self.data), batch_size)]
 
-    def of_validation(self, rows: range) -> Batch:
-        """`truths` and `sizes` are in the original images' pixels."""
-        found, pixels, problems = readable_pixels(self.pixels, rows)
+    def of_validation(self, rows: Sequence[int]) -> Batch:
+        """`truths` are in the original images' pixels. `given` is what a model's `predict` takes beside them."""
+        found, pixels, problems = readable_pixels(self._pixels, rows)
         targets = [self.data.targets[row] for row in found]
         truths = [self.data.mask(row) for row in found] if self.data.task == "segmentation" else targets
-        sizes = [] if self.data.task == "classification" else [target.geometry.size for target in targets]
-        return {"pixels": pixels, "truths": truths, "sizes": sizes, "problems": problems}
+        given = []
+        if self.data.task in ("detection", "segmentation"):
+            given = [target.geometry.size for target in targets]
+        elif self.data.task == "vqa" and targets:
+            given = self.tokenizer([target.text for target in targets])
+        return {"pixels": pixels, "truths": truths, "given": given, "problems": problems}
 
 
 class ResizedMask:

@@ -8,7 +8,7 @@ import numpy as np
 
 from queuepretrain.config.finetuning import FinetuneConfig
 from queuepretrain.data.annotated import Annotated, LabelSpace, read_annotated
-from queuepretrain.data.copies import originals
+from queuepretrain.data.copies import count_shared, originals
 from queuepretrain.data.pairs import distinct, held_out
 from queuepretrain.data.skips import Skips
 from queuepretrain.errors import UserError
@@ -29,6 +29,8 @@ class AnnotatedSplits(NamedTuple):
                 match part.task:
                     case "classification":
                         digest.update(b"%d," % target)
+                    case "vqa":
+                        digest.update(repr(tuple(target)).encode())
                     case "detection":
                         digest.update(target.boxes.tobytes() + target.labels.tobytes() + b",")
                     case "segmentation":
@@ -53,7 +55,7 @@ def read_annotated_splits(config: FinetuneConfig) -> AnnotatedSplits:
         raise UserError(f"{data.train} has no readable image")
     images, ids = distinct(first[image] for image in train.images)
     if val:
-        if shared := len({first.get(image) for image in val.images}.intersection(images)):
+        if shared := count_shared(first, train.images, val.images):
             log.warning("%d validation images are also in the training set, which flatters the scores", shared)
         return AnnotatedSplits(train, val, skips)
     held = held_out(len(images), data.holdout)[ids]

@@ -3,8 +3,9 @@
 import hashlib
 import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
+from queuepretrain.data import remote
 from queuepretrain.data.images import ShardMember
 from queuepretrain.data.pairs import ImageFile
 from queuepretrain.data.skips import Skips
@@ -18,6 +19,8 @@ def originals(images: Sequence[ImageFile], skips: Skips) -> dict[ImageFile, Imag
     for image in images:
         try:
             marks[image] = _digest(image, whole=False)
+        except IsADirectoryError:  # a clip's frames
+            marks[image] = os.fsencode(str(image))
         except OSError as error:
             skips.add(f"{image}: {str(error.strerror).lower()}")
     counts = Counter(marks.values())
@@ -28,9 +31,14 @@ def originals(images: Sequence[ImageFile], skips: Skips) -> dict[ImageFile, Imag
     }
 
 
+def count_shared(first: Mapping[ImageFile, ImageFile], train: Sequence[ImageFile], val: Sequence[ImageFile]) -> int:
+    """How many validation images, or copies of them, are also trained on. `first` is from `originals`."""
+    return len({first.get(image) for image in val}.intersection(first[image] for image in train if image in first))
+
+
 def _digest(image: ImageFile, whole: bool) -> bytes:
     """The size and a slice from the middle tell nearly all files apart without reading them."""
-    with open(image.shard if isinstance(image, ShardMember) else image, "rb", buffering=0) as file:
+    with remote.open_file(image.shard) if isinstance(image, ShardMember) else open(image, "rb", buffering=0) as file:
         start, size = image[2:] if isinstance(image, ShardMember) else (0, os.fstat(file.fileno()).st_size)
         skip = 0 if whole else size // 2
         file.seek(start + skip)

@@ -3,9 +3,8 @@
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image
 
-from queuepretrain.data.images import ORIENTATION_TAG, reading_errors
+from queuepretrain.data.images import ORIENTATION_TAG, opened, reading_errors
 from queuepretrain.errors import UserError
 
 # What each EXIF orientation that swaps the sides does after transposing: mirror x, mirror y.
@@ -18,7 +17,7 @@ class Geometry(NamedTuple):
 
     @classmethod
     def of(cls, path: str) -> "Geometry":
-        with reading_errors(path), Image.open(path) as image:
+        with reading_errors(path), opened(path) as image:
             # A PNG's `getexif` decodes the whole image to look for a late chunk, unless it has seen one.
             has_exif = image.format != "PNG" or "exif" in image.info
             orientation = image.getexif().get(ORIENTATION_TAG, 1) if has_exif else 1

@@ -3,16 +3,21 @@
 import io
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 from PIL import Image, ImageOps
 
+from queuepretrain.data import remote
 from queuepretrain.errors import ImageError
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".avif", ".jfif", ".ppm")
+VIDEO_SUFFIXES = (".mp4", ".webm", ".mov", ".mkv", ".m4v", ".avi")
+FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "AVIF", "PPM")  # Pillow hands some others to outside programs
+MAX_PIXELS = 178_000_000
 ORIENTATION_TAG = 0x0112
 
 
@@ -25,23 +30,36 @@ class ShardMember(NamedTuple):
     size: int
 
     def __str__(self) -> str:
-        return f"{self.shard}:{self.name}"
+        return f"{remote.shown(self.shard)}:{self.name}"
 
     def read(self) -> bytes:
-        with open(self.shard, "rb") as file:
+        with remote.open_file(self.shard) as file:
             file.seek(self.offset)
             return file.read(self.size)
 
 
-ImageSource = str | os.PathLike[str] | ShardMember | Image.Image
+class ImageBytes(NamedTuple):
+    """An image file's content. The name's suffix tells a video from a still."""
+
+    name: str
+    content: bytes
+
+    def __str__(self) -> str:
+        return self.name
+
+    def read(self) -> bytes:
+        return self.content
 
 
-def find_images(folder: Path) -> list[Path]:
+ImageSource = str | os.PathLike[str] | ShardMember | ImageBytes | Image.Image
+
+
+def find_images(folder: Path, videos: bool = False) -> list[Path]:
     """Every image under `folder`, sorted, without the hidden files that macOS and notebooks leave."""
-    found = []
+    found, suffixes = [], IMAGE_SUFFIXES + VIDEO_SUFFIXES * videos
     for parent, folders, files in os.walk(folder, followlinks=True):
         folders[:] = [name for name in folders if not name.startswith((".", "__MACOSX"))]
-        found += [Path(parent, name) for name in files if name.lower().endswith(IMAGE_SUFFIXES) and name[0] != "."]
+        found += [Path(parent, name) for name in files if name.lower().endswith(suffixes) and name[0] != "."]
     return sorted(found)
 
 
@@ -51,8 +69,40 @@ def reading_errors(source: object) -> Iterator[None]:
         yield
     except FileNotFoundError:
         raise ImageError(f"{source}: no such file") from None
+    except Image.UnidentifiedImageError:
+        raise ImageError(f"{source}: not a readable image") from None
     except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
         raise ImageError(f"{source}: {error}") from None
+
+
+def open_bytes(source: Any) -> BinaryIO:
+    return io.BytesIO(source.read()) if isinstance(source, ShardMember | ImageBytes) else open(source, "rb")
+
+
+def check_pixel_count(width: int, height: int) -> None:
+    if width * height > MAX_PIXELS:
+        raise ValueError(f"{width}x{height} is past the limit of {MAX_PIXELS // 10**6} million pixels")
+
+
+@contextmanager
+def opened(source: Any) -> Iterator[Any]:
+    """A Pillow image of which only the header has been read."""
+    with open_bytes(source) as file, Image.open(file, formats=_known_formats()) as image:
+        check_pixel_count(*image.size)
+        yield image
+
+
+def pixel_count(source: ImageSource) -> int:
+    """From its header. 0 for a video, or for a file that decoding will refuse."""
+    with suppress(ImageError), reading_errors(source), opened(source) as image:
+        return image.width * image.height
+    return 0
+
+
+@cache
+def _known_formats() -> list[str]:
+    Image.init()
+    return [name for name in FORMATS if name in Image.OPEN]
 
 
 def open_image(source: ImageSource, at_least: int | None = None) -> Image.Image:
@@ -60,7 +110,7 @@ def open_image(source: ImageSource, at_least: int | None = None) -> Image.Image:
     with reading_errors(source):
         if isinstance(source, Image.Image):
             return _to_rgb(source)
-        with Image.open(io.BytesIO(source.read()) if isinstance(source, ShardMember) else source) as image:
+        with opened(source) as image:
             if at_least:
                 image.draft("RGB", (at_least, at_least))
             image.load()

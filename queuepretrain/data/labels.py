@@ -28,7 +28,7 @@ def read_labelled(source: Path, config: ReadConfig) -> tuple[list[str], list[str
     if not source.exists():
         raise UserError(f"{source} does not exist")
     if source.is_dir():
-        found = find_images(source)
+        found = find_images(source, videos=True)
         images = [str(path.absolute()) for path in found]
         labels = [parts[0] if len(parts := path.relative_to(source).parts) > 1 else "" for path in found]
     else:

@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import ImageOps
 
 from queuepretrain.config.finetuning import IGNORED
 from queuepretrain.data.geometry import Geometry
-from queuepretrain.data.images import find_images, reading_errors
+from queuepretrain.data.images import find_images, opened, reading_errors
 from queuepretrain.errors import ImageError, UserError
 
 MAX_CLASSES = 255
@@ -26,7 +26,7 @@ class MaskFile:
 
     def values(self) -> np.ndarray:
         try:
-            with reading_errors(self.file), Image.open(self.file) as image:
+            with reading_errors(self.file), opened(self.file) as image:
                 mask = np.asarray(ImageOps.exif_transpose(image))
         except ImageError as error:  # unlike a bad image, a bad mask is never skipped
             raise UserError(str(error)) from None

@@ -9,6 +9,7 @@ import numpy as np
 
 from queuepretrain.config.loader import parse_yaml
 from queuepretrain.config.schema import ReadConfig
+from queuepretrain.data.boundary import check_name, is_allowed
 from queuepretrain.data.images import find_images
 from queuepretrain.data.sources import resolve_images
 from queuepretrain.data.tables import read_json, read_text
@@ -44,7 +45,7 @@ def read_objects(source: Path, split: str, config: ReadConfig, classes: list[str
     suffix, above_lists = source.suffix.lower(), source.parent.parent.parent
     if source.is_file() and suffix == ".json":
         return read_coco(source, config)
-    if source.is_file() and suffix == ".txt" and (above_lists / "Annotations").is_dir():
+    if source.is_file() and suffix == ".txt" and is_allowed(above_lists) and (above_lists / "Annotations").is_dir():
         return _read_voc(above_lists, source, config)
     if (source / "Annotations").is_dir() and any((source / "Annotations").glob("*.xml")):
         listed = source / "ImageSets" / "Main" / f"{split}.txt"
@@ -93,6 +94,8 @@ def _read_voc(root: Path, listed: Path | None, config: ReadConfig) -> Listing:
     files = sorted(notes.glob("[!.]*.xml"))
     if listed:
         stems = [line.strip() for line in read_text(listed, config.encoding).splitlines() if line.strip()]
+        for stem in stems:
+            check_name(stem, notes)
         files = [notes / f"{stem}.xml" for stem in stems]
     images = []
     for file in files:
@@ -109,14 +112,17 @@ def _read_voc(root: Path, listed: Path | None, config: ReadConfig) -> Listing:
             frame = _frame({side: (tree.findtext(f"size/{side}") or "").strip() for side in ("width", "height")})
         except (ElementTree.ParseError, AttributeError, TypeError, ValueError, FileNotFoundError) as error:
             raise UserError(f"{file} is not a whole Pascal VOC annotation: {error}") from None
-        image = by_stem.get(file.stem) or pictures / (tree.findtext("filename") or f"{file.stem}.jpg")
+        if not (image := by_stem.get(file.stem)):
+            name = tree.findtext("filename") or f"{file.stem}.jpg"
+            check_name(name, pictures)
+            image = pictures / name
         images.append(MarkedImage(str(image.absolute()), str(file), frame, objects))
     return images, None
 
 
 def _read_yolo(source: Path, split: str, config: ReadConfig, classes: list[str] | None) -> Listing:
     root = source if source.is_dir() else source.parent
-    nearby = [root, *root.parents[:2]]
+    nearby = list(filter(is_allowed, [root, *root.parents[:2]]))
     described = [source] if source.is_file() else [p for folder in nearby for p in sorted(folder.glob("data*.y*ml"))]
     description = parse_yaml(read_text(described[0], config.encoding), described[0]) if described else {}
     if not isinstance(description, dict):
@@ -124,7 +130,8 @@ def _read_yolo(source: Path, split: str, config: ReadConfig, classes: list[str] 
     if described and described[0].parent == root and isinstance(description.get(split), str):
         part = description[split]
         places = (root / description.get("path", "") / part, root / part, root / part.removeprefix("../"))
-        folder = next((place for place in places if place.is_dir()), places[1])
+        if not (folder := next((place for place in places if is_allowed(place) and place.is_dir()), None)):  # type: ignore[assignment]
+            raise UserError(f"{described[0]}: the folder '{part}' does not exist")
     else:
         folder = next(place for place in (root / "images" / split, root / "images", root) if place.is_dir())
     lists = [path for near in nearby for path in (near / "classes.txt", near / "labels/classes.txt") if path.is_file()]
@@ -138,7 +145,7 @@ def _read_yolo(source: Path, split: str, config: ReadConfig, classes: list[str] 
         files = [
             path
             for path in (Path(f"{head}/labels/{tail}" if found else tail), image.with_suffix(".txt"))
-            if path.is_file()
+            if is_allowed(path) and path.is_file()
         ]
         lines = read_text(files[0], config.encoding).splitlines() if files else []  # no file means no objects
         objects = [

@@ -1,16 +1,13 @@
 """Which samples each step sees: a function of the seed and the step, so that a resumed run sees the same."""
 
-import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Sequence
 from functools import lru_cache
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
-import torch
-from torch.utils.data import DataLoader, Dataset
 
 
-@lru_cache(maxsize=2)
+@lru_cache(maxsize=32)
 def _permutation(count: int, seed: int, epoch: int) -> np.ndarray:
     return np.random.default_rng([seed, epoch]).permutation(count)
 
@@ -21,52 +18,36 @@ def rows_of_step(step: int, batch_size: int, count: int, seed: int) -> list[int]
     return [int(_permutation(count, seed, epoch)[place]) for epoch, place in places]
 
 
-class _Calls(Dataset):
-    def __init__(self, function: Callable[[Any], Any]) -> None:
-        self.function = function
+class Part(NamedTuple):
+    """One source's rows."""
 
-    def __getitem__(self, argument: Any) -> Any:
-        return self.function(argument)
-
-
-def _unchanged(batch: Any) -> Any:
-    return batch
+    start: int
+    count: int  # type: ignore[assignment]
+    share: float
 
 
-def batch_loader(make_batch: Callable[[Any], Any], arguments: Any, workers: int, pin: bool) -> DataLoader:
-    """`make_batch` of each argument, in order, ahead of time if there are workers."""
-    return DataLoader(
-        _Calls(make_batch),
-        batch_size=None,
-        sampler=arguments,
-        collate_fn=_unchanged,
-        num_workers=workers,
-        pin_memory=pin,
-        generator=torch.Generator(),  # leaves the global random state alone
-    )
+class Mixture:
+    """Sources take turns by their shares, and each goes through its own epochs.
 
+    `shuffle_first(place, seed, epoch)` orders the first source, if one permutation of it would be too large.
+    """
 
-class StepLoader:
-    """An endless loader with an epoch's length. Lightning stores its position in checkpoints."""
+    TURNS = 1000
 
-    def __init__(self, make_batch: Callable[[int], Any], steps_per_epoch: int, workers: int, pin: bool) -> None:
-        self.make_batch, self.steps_per_epoch, self.workers, self.pin = make_batch, steps_per_epoch, workers, pin
-        self.step = 0
-        self._batches: Iterator[Any] | None = None
+    def __init__(self, parts: Sequence[Part], shuffle_first: Callable[[int, int, int], int] | None = None) -> None:
+        self.parts, self.shuffle_first = parts, shuffle_first
+        self.turns = [max(1, round(part.share * self.TURNS)) for part in parts]
+        self.cycle = sorted(((n + 0.5) / turns, part, n) for part, turns in enumerate(self.turns) for n in range(turns))
 
-    def __len__(self) -> int:
-        return self.steps_per_epoch
-
-    def __iter__(self) -> Iterator[Any]:
-        for _ in range(self.steps_per_epoch):
-            if self._batches is None:
-                self._batches = iter(batch_loader(self.make_batch, itertools.count(self.step), self.workers, self.pin))
-            batch = next(self._batches)
-            self.step += 1
-            yield batch
-
-    def state_dict(self) -> dict[str, int]:
-        return {"step": self.step}
-
-    def load_state_dict(self, state: dict[str, int]) -> None:
-        self.step, self._batches = state["step"], None
+    def rows_of_step(self, step: int, batch_size: int, seed: int) -> list[int]:
+        rows = []
+        for place in range(step * batch_size, (step + 1) * batch_size):
+            cycles, turn = divmod(place, len(self.cycle))
+            _, number, nth = self.cycle[turn]
+            start, count, _ = self.parts[number]
+            epoch, within = divmod(cycles * self.turns[number] + nth, count)
+            if number == 0 and self.shuffle_first:
+                rows.append(start + self.shuffle_first(within, seed, epoch))
+            else:
+                rows.append(start + int(_permutation(count, seed + number, epoch)[within]))
+        return rows

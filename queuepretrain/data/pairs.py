@@ -1,7 +1,7 @@
 """A set of image-text pairs, held as its distinct images, its distinct texts and the rows that join them."""
 
 import hashlib
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -41,10 +41,17 @@ class Pairs:
         rows = self.rows[keep].tolist()
         return Pairs.of([self.images[image] for image, _ in rows], [self.texts[text] for _, text in rows])
 
-    def hold_out(self, share: float) -> tuple["Pairs", "Pairs | None"]:
-        """Split by image, in the same way for every training seed. A very small set keeps all its images."""
-        held = held_out(len(self.images), share)[self.rows[:, 0]]
-        return (self.select(~held), self.select(held)) if held.any() else (self, None)
+    @classmethod
+    def joined(cls, sets: Sequence["Pairs"]) -> "Pairs":
+        if len(sets) == 1:
+            return sets[0]
+        rows = [(pairs.images[image], pairs.texts[text]) for pairs in sets for image, text in pairs.rows.tolist()]
+        return cls.of([image for image, _ in rows], [text for _, text in rows])
+
+    def renamed(self, names: Mapping[ImageFile, ImageFile]) -> "Pairs":
+        """Without the rows whose image `names` lacks."""
+        rows = [(names[self.images[i]], self.texts[t]) for i, t in self.rows.tolist() if self.images[i] in names]
+        return Pairs.of([image for image, _ in rows], [text for _, text in rows])
 
     def digest(self) -> str:
         """Changes when rows are added, removed, reordered or recaptioned."""
@@ -52,6 +59,6 @@ class Pairs:
 
 
 def held_out(count: int, share: float) -> np.ndarray:
-    """[count] flags."""
+    """[count] flags, the same for every training seed. A very small set keeps all its images."""
     wanted = min(int(count * share), MAX_HELD_OUT_IMAGES)
     return np.random.default_rng(0).permutation(count) < (wanted if wanted >= MIN_HELD_OUT_IMAGES else 0)

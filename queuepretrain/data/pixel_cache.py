@@ -2,11 +2,12 @@
 
 import mmap
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from queuepretrain.data.images import load_pixels
+from queuepretrain.data.clips import load_frames
 
 
 class PixelCache:
@@ -17,10 +18,12 @@ class PixelCache:
         images: Sequence[Any],
         size: tuple[int, int],
         megabytes: int,
-        load: Callable[[Any, tuple[int, int]], np.ndarray] = load_pixels,
-        channels: int = 3,
+        frames: int = 1,
+        load_mask: Callable[[Any, tuple[int, int]], np.ndarray] | None = None,
     ) -> None:
-        self.images, self.size, self.load, self.channels = images, size, load, channels
+        self.images, self.size, self.frames, self.load_mask = images, size, frames, load_mask
+        self.load = load_mask or partial(load_frames, frames=frames)
+        channels = 1 if load_mask else 3 * frames
         image_bytes = channels * size[0] * size[1]
         self.slots = min(len(images), max(megabytes, 0) * 2**20 // image_bytes)
         # An anonymous map costs nothing until it is written, and forked loader workers share it.
@@ -29,7 +32,7 @@ class PixelCache:
         self.filled = memory[self.slots * image_bytes :]
 
     def __reduce__(self) -> tuple[Any, ...]:  # spawned workers share no memory, and copies would pass the budget
-        return PixelCache, (self.images, self.size, 0, self.load, self.channels)
+        return PixelCache, (self.images, self.size, 0, self.frames, self.load_mask)
 
     def __getitem__(self, index: int) -> np.ndarray:
         if index >= self.slots:

@@ -5,7 +5,9 @@ import random
 from dataclasses import dataclass
 from pathlib import Path
 
-from PIL import Image, ImageDraw
+from PIL import Image, ImageChops, ImageDraw
+
+from queuepretrain.extras import require
 
 COLOURS = {
     "red": (220, 40, 40), "green": (40, 170, 60), "blue": (50, 90, 230), "yellow": (240, 220, 40),
@@ -13,6 +15,7 @@ COLOURS = {
 }  # fmt: skip
 BACKGROUNDS = {"white": (245, 245, 245), "grey": (128, 128, 128), "black": (20, 20, 20)}
 SHAPES = ("circle", "square", "triangle")
+DIRECTIONS = {"left": (-1, 0), "right": (1, 0), "up": (0, -1), "down": (0, 1)}
 PLACES = {"top left": (0, 0), "top right": (1, 0), "bottom left": (0, 1), "bottom right": (1, 1)}
 
 
@@ -74,6 +77,37 @@ def random_scenes(count: int, seed: int, size: tuple[int, int] = (64, 64), most_
         return Scene(size, chance.choice(list(BACKGROUNDS)), tuple(map(thing, places)))
 
     return [scene() for _ in range(count)]
+
+
+def moving_frames(scene: Scene, direction: str, count: int = 8) -> list[Image.Image]:
+    """The scene slides half way round the picture from a random start, so one frame cannot tell which way it goes."""
+    chance, still = random.Random(repr(scene)), scene.image()
+    start = chance.random(), chance.random()
+
+    def offset(frame: int, axis: int) -> int:
+        return round((start[axis] + DIRECTIONS[direction][axis] * frame / (2 * count)) * scene.size[axis])
+
+    return [ImageChops.offset(still, offset(frame, 0), offset(frame, 1)) for frame in range(count)]
+
+
+def write_clip(path: Path, frames: list[Image.Image]) -> Path:
+    """A .gif, a .mp4 or a .webm; with no suffix, a folder of frames."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if not path.suffix:
+        path.mkdir()
+        for number, frame in enumerate(frames):
+            frame.save(path / f"frame_{number}.png")
+    elif path.suffix == ".gif":
+        frames[0].save(path, save_all=True, append_images=frames[1:])
+    else:
+        av = require("av", "video")
+        with av.open(str(path), "w") as container:
+            stream = container.add_stream("libx264" if path.suffix == ".mp4" else "libvpx", 8, {"g": "5", "crf": "10"})
+            (stream.width, stream.height), stream.thread_count = frames[0].size, 1
+            for frame in frames:
+                container.mux(stream.encode(av.VideoFrame.from_image(frame).reformat(format="yuv420p", threads=1)))
+            container.mux(stream.encode())
+    return path
 
 
 def write_captioned(table: Path, scenes: list[Scene]) -> Path:

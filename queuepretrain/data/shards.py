@@ -1,4 +1,4 @@
-"""webdataset shards on disk, indexed once so that samples can be read in any order."""
+"""webdataset shards: finding them, and indexing one so that its samples can be read in any order."""
 
 import glob
 import json
@@ -6,59 +6,120 @@ import os
 import re
 import tarfile
 from pathlib import Path
+from typing import NamedTuple
 
-from queuepretrain.data.images import IMAGE_SUFFIXES, ShardMember
+from queuepretrain.data import remote
+from queuepretrain.data.boundary import check_name
+from queuepretrain.data.images import IMAGE_SUFFIXES, VIDEO_SUFFIXES, ShardMember
 from queuepretrain.data.skips import Skips
 from queuepretrain.errors import UserError
 
+MANIFEST = "manifest.json"
 END_MARKER_BYTES = 1024
 
 
-def find_shards(source: Path) -> list[Path]:
-    """The shards that a folder, a tar file, a brace pattern or a glob names; none if `source` is something else."""
-    if source.is_dir():
-        shards = {path for path in source.glob("*.tar") if not path.name.startswith(".")}
-        recorded = {path.with_name(path.name.replace("_stats.json", ".tar")) for path in source.glob("*_stats.json")}
-        return sorted(shards | recorded) if shards else []
-    if source.suffix != ".tar":
+class Shard(NamedTuple):
+    location: str  # a path or a URL
+    samples: int | None = None  # as recorded when it was written
+    size: int | None = None
+    held_out: bool = False
+
+
+class ShardIndex(NamedTuple):
+    images: list[ShardMember]
+    texts: list[str]
+    problem: tuple[str, int] | None  # what is wrong, and the samples lost to it
+
+
+def find_shards(source: Path | str) -> list[Shard]:
+    """The shards that a folder, a tar file, a brace pattern, a glob or a URL names; none if it is something else."""
+    name = str(source)
+    if remote.is_url(source) and not remote.shown(name).endswith(".tar"):
+        if shards := _listed(name.removesuffix(MANIFEST).rstrip("/")):
+            return shards
+        raise UserError(f"{remote.shown(name)}: a URL must name .tar shards, or a folder that `data pack` wrote")
+    if isinstance(source, Path) and source.is_dir():
+        if shards := _listed(name):
+            return shards
+        present = {str(path) for path in source.glob("[!.]*.tar")}
+        recorded = {str(path).replace("_stats.json", ".tar") for path in source.glob("*_stats.json")}
+        locations = sorted(present | recorded) if present else []
+    elif not remote.shown(name).endswith(".tar"):
         return []
-    if source.exists() or not re.search(r"[{*?\[]", str(source)):
-        return [source]
-    from webdataset.shardlists import expand_urls
+    elif os.path.exists(name) or not re.search(r"[{*?\[]", remote.shown(name)):
+        locations = [name]
+    else:
+        from braceexpand import braceexpand  # webdataset's own expansion would also fill in ${VARIABLES}
 
-    names = expand_urls(str(source))
-    return [Path(path) for name in names for path in (sorted(glob.glob(name)) or [name])]
+        locations = [found for pattern in braceexpand(name) for found in _matches(pattern) or [pattern]]
+    return [Shard(location, _recorded_count(location)) for location in locations]
 
 
-def read_shards(shards: list[Path], encoding: str, skips: Skips) -> tuple[list[ShardMember], list[str]]:
-    if not any(shard.is_file() for shard in shards):
-        raise UserError(f"{shards[0]} does not exist")
+def _matches(pattern: str) -> list[str]:
+    if not remote.is_url(pattern):
+        return sorted(glob.glob(pattern))
+    if "*" not in remote.shown(pattern):
+        return []
+    return remote.with_retries(pattern, lambda store, path: sorted(map(store.unstrip_protocol, store.glob(path))))
+
+
+def _listed(folder: str) -> list[Shard]:
+    try:
+        entries = json.loads(remote.read_small(f"{folder}/{MANIFEST}") or "{}")["shards"]
+        shards = [Shard(f"{folder}/{e['name']}", int(e["samples"]), int(e["bytes"]), e["held_out"]) for e in entries]
+    except (KeyError, TypeError):  # some other program's manifest
+        return []
+    except ValueError as error:
+        raise UserError(f"{folder}/{MANIFEST} is damaged: {error}") from None
+    for entry in entries:
+        check_name(entry["name"], folder)
+    return shards
+
+
+def _recorded_count(location: str) -> int | None:
+    """img2dataset writes each shard's count beside it."""
+    try:
+        stats = remote.read_small(f"{location.removesuffix('.tar')}_stats.json") if location.endswith(".tar") else None
+        return int(json.loads(stats or "")["successes"])
+    except (ValueError, KeyError, TypeError):
+        return None
+
+
+def read_shards(shards: list[Shard], encoding: str, skips: Skips) -> tuple[list[ShardMember], list[str]]:
     images: list[ShardMember] = []
     texts: list[str] = []
     for shard in shards:
-        members, captions, damage = _index(shard, encoding)
-        if damage:  # the sample at the cut may have lost its caption
-            members = {key: member for key, member in members.items() if key in captions}
-        expected = _recorded_count(shard)
-        if expected is not None and len(members) < expected:
-            lost = expected - len(members)
-            skips.add(f"{shard}: {damage or 'incomplete'}, {lost} of {expected} samples lost", lost)
-        elif damage:
-            skips.add(f"{shard}: {damage} after {len(members)} samples; no _stats.json says how many are lost")
-        images += members.values()
-        texts += [captions.get(key, "") for key in members]
+        index = index_shard(shard, encoding)
+        images += index.images
+        texts += index.texts
+        if index.problem:
+            skips.add(*index.problem)
+    if not images and all(remote.size_of(shard.location) == 0 for shard in shards):
+        raise UserError(f"{remote.shown(shards[0].location)} does not exist")
     return images, texts
 
 
-def _index(shard: Path, encoding: str) -> tuple[dict[str, ShardMember], dict[str, str], str | None]:
+def index_shard(shard: Shard, encoding: str) -> ShardIndex:
+    members, captions, damage = _scan(shard.location, encoding)
+    if damage:  # the sample at the cut may have lost its caption
+        members = {key: member for key, member in members.items() if key in captions}
+    name, problem = remote.shown(shard.location), None
+    if shard.samples is not None and len(members) < shard.samples:
+        lost = shard.samples - len(members)
+        problem = f"{name}: {damage or 'incomplete'}, {lost} of {shard.samples} samples lost", lost
+    elif damage:
+        problem = f"{name}: {damage} after {len(members)} samples; no manifest or _stats.json says how many are lost", 1
+    return ShardIndex(list(members.values()), [captions.get(key, "") for key in members], problem)
+
+
+def _scan(location: str, encoding: str) -> tuple[dict[str, ShardMember], dict[str, str], str | None]:
     """Images and captions by key, wherever they lie in the file, and what is wrong with it."""
     members: dict[str, ShardMember] = {}
     captions: dict[str, str] = {}
-    if not shard.is_file():
-        return members, captions, "missing"
-    size, end = shard.stat().st_size, 0
+    end = 0
     try:
-        with shard.open("rb") as file, tarfile.open(fileobj=file, mode="r:") as archive:
+        with remote.open_file(location) as file, tarfile.open(fileobj=file, mode="r:") as archive:
+            size = os.fstat(file.fileno()).st_size
             for member in archive:
                 end = member.offset_data + member.size
                 if end > size:
@@ -66,25 +127,24 @@ def _index(shard: Path, encoding: str) -> tuple[dict[str, ShardMember], dict[str
                 key, suffix = os.path.splitext(member.name)  # not at the first dot: bottle_1.5l is a key
                 if not member.isfile() or os.path.basename(key).startswith("."):
                     continue
-                place = ShardMember(str(shard), member.name, member.offset_data, member.size)
-                if suffix.lower() in IMAGE_SUFFIXES:
+                place = ShardMember(location, member.name, member.offset_data, member.size)
+                if suffix.lower() in IMAGE_SUFFIXES + VIDEO_SUFFIXES:
                     if members.setdefault(key, place) != place:
-                        raise UserError(f"{shard} has two images with the key '{key}'")
+                        raise UserError(f"{remote.shown(location)} has two images with the key '{key}'")
                 elif suffix.lower() == ".txt":
                     file.seek(member.offset_data)
-                    captions[key] = file.read(member.size).decode(encoding).removeprefix("\ufeff").strip()
+                    captions[key] = clean_caption(file.read(member.size).decode(encoding))
             file.seek(end)
             whole = file.read(2 * END_MARKER_BYTES).startswith(bytes(END_MARKER_BYTES))
+    except FileNotFoundError:
+        return members, captions, "missing"
     except tarfile.TarError:
         return members, captions, "cut short" if end else "not an uncompressed tar file"
     except UnicodeError:
-        raise UserError(f"{shard}:{member.name} is not {encoding} text: set data.encoding") from None
+        raise UserError(f"{remote.shown(location)}:{member.name} is not {encoding} text: set data.encoding") from None
     return members, captions, None if whole else "cut short"
 
 
-def _recorded_count(shard: Path) -> int | None:
-    """img2dataset writes each shard's count beside it."""
-    try:
-        return int(json.loads(shard.with_name(f"{shard.stem}_stats.json").read_bytes())["successes"])
-    except (OSError, ValueError, KeyError):
-        return None
+def clean_caption(text: str) -> str:
+    """Web pages and fixed-width exports leave these, and a tokenizer would make other words of them."""
+    return text.removeprefix("\ufeff").replace("\xa0", " ").replace("\0", "").strip()

@@ -1,6 +1,7 @@
 """The count of what could not be used, and the limit on it."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from queuepretrain.errors import UserError
@@ -8,6 +9,8 @@ from queuepretrain.errors import UserError
 log = logging.getLogger(__name__)
 
 NAMED_AT_MOST = 10
+
+Problem = str | tuple[str, int]  # what went wrong, and the images lost to it if not one
 
 
 @dataclass
@@ -32,6 +35,13 @@ class Skips:
             log.warning("skipped %s", problem)
         elif len(self.lost) == NAMED_AT_MOST + 1:
             log.warning("further skips are only counted; `queuepretrain data check` lists them")
+
+    def add_all(self, problems: Sequence[Problem]) -> None:
+        """And stop if they pass the limit."""
+        for problem in problems:
+            self.add(*((problem, 1) if isinstance(problem, str) else problem))
+        if problems:
+            self.enforce_limit()
 
     def enforce_limit(self) -> None:
         if self.count > max(self.max_share * self.total, 1 if self.max_share else 0):

@@ -2,23 +2,26 @@
 
 import csv
 import io
+import itertools
 import json
 import logging
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from queuepretrain.data.images import IMAGE_SUFFIXES
+from queuepretrain.data.images import IMAGE_SUFFIXES, VIDEO_SUFFIXES
 from queuepretrain.errors import NoCaptionsError, UserError
 
 log = logging.getLogger(__name__)
 
 SEPARATORS = ",\t;|"
+JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 HEADER_SEARCH_LINES = 50
 MAX_TABLE_BYTES = 4 * 2**30
-NAMES_AN_IMAGE = re.compile(f"({'|'.join(map(re.escape, IMAGE_SUFFIXES))})\\b", re.IGNORECASE)
+NAMES_AN_IMAGE = re.compile(f"({'|'.join(map(re.escape, IMAGE_SUFFIXES + VIDEO_SUFFIXES))})\\b", re.IGNORECASE)
 
 Table = dict[str, list[Any]]  # column role -> cells; a cell is text, or a list of texts in JSON and Parquet
 
@@ -29,6 +32,7 @@ class Column:
     usual_names: tuple[str, ...]  # in order of preference
     chosen: str | None = None
     required: bool = True
+    in_settings: bool = True  # whether `data.ROLE_column` names it, as well as a flag
 
     def find(self, header: Sequence[str]) -> list[int]:
         """The places in `header` that could be this column, best first."""
@@ -39,17 +43,23 @@ class Column:
 
 def image_column(chosen: str | None, required: bool = True) -> Column:
     names = ("image", "filepath", "file_name", "image_path", "image_file", "image_name", "img", "img_path", "path")
-    return Column("image", (*names, "file", "photo", "picture", "images"), chosen, required)
+    return Column("image", (*names, "file", "photo", "picture", "images", "video", "clip"), chosen, required)
 
 
 def text_column(chosen: str | None, required: bool = True) -> Column:
-    names = ("caption", "text", "title", "captions", "description", "alt_text", "sentence", "txt")
+    names = ("caption", "text", "title", "captions", "description", "alt_text", "sentence", "txt", "query")
     return Column("text", names, chosen, required)
 
 
 def read_text(path: Path, encoding: str) -> str:
-    try:
+    with decoding_errors(path, encoding):
         return path.read_text(encoding=encoding).removeprefix("\ufeff")
+
+
+@contextmanager
+def decoding_errors(path: Path, encoding: str) -> Iterator[None]:
+    try:
+        yield
     except UnicodeError:
         advice = "save it as UTF-8, or name its encoding (data.encoding=cp1252, or --encoding utf-16)"
         raise UserError(f"{path} is not {encoding} text: {advice}") from None
@@ -63,11 +73,28 @@ def read_table(path: Path, columns: Sequence[Column], encoding: str = "utf-8") -
     match path.suffix.lower():
         case ".parquet":
             return _read_parquet(path, columns)
-        case ".jsonl" | ".ndjson" | ".json":
+        case suffix if suffix in JSON_SUFFIXES:
             return table_of_records(path, read_json(path, encoding), columns)
-        case ".xlsx" | ".xls" | ".ods" | ".numbers":
-            raise UserError(f"{path} is a spreadsheet: save it as CSV")
+    refuse_spreadsheet(path)
     return _read_delimited(path, list(io.StringIO(read_text(path, encoding))), columns)
+
+
+def refuse_spreadsheet(path: Path) -> None:
+    if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".numbers"):
+        raise UserError(f"{path} is a spreadsheet: save it as CSV")
+
+
+def has_columns(path: Path, columns: Sequence[Column], encoding: str) -> bool:
+    """From the start of the file alone."""
+    refuse_spreadsheet(path)
+    if path.suffix.lower() == ".parquet":
+        with _parquet(path) as file:
+            return bool(_fits(file.schema_arrow.names, columns))
+    with decoding_errors(path, encoding), path.open(encoding=encoding) as file:
+        lines = list(itertools.islice(iter(lambda: file.readline(100_000), ""), HEADER_SEARCH_LINES))
+    if path.suffix.lower() in JSON_SUFFIXES:
+        return bool(_fits(re.findall(r'"([^"]*)"\s*:', "".join(lines)), columns))
+    return bool(_fits(find_header(path, lines, columns)[2], columns))
 
 
 def read_json(path: Path, encoding: str) -> list[Any]:
@@ -89,23 +116,28 @@ def table_of_records(path: Path, records: list[Any], columns: Sequence[Column]) 
     spelling = {key: _simplify(key) for key in dict.fromkeys(key for record in records for key in record)}
     header = list(dict.fromkeys(spelling.values()))
     table = {}
-    for role, index in _choose(path, header, columns).items():
+    for role, index in choose_columns(path, header, columns).items():
         keys = [key for key, name in spelling.items() if name == header[index]]
         table[role] = [_cell(path, next((record[key] for key in keys if key in record), None)) for record in records]
     return table
 
 
-def _read_parquet(path: Path, columns: Sequence[Column]) -> Table:
+@contextmanager
+def _parquet(path: Path) -> Iterator[Any]:
     import pyarrow
     from pyarrow import parquet
 
     try:
-        file = parquet.ParquetFile(path)
-        header = file.schema_arrow.names
-        names = {role: header[index] for role, index in _choose(path, header, columns).items()}
-        cells = file.read(list(names.values())).to_pydict()
+        yield parquet.ParquetFile(path)
     except (pyarrow.ArrowException, OSError) as error:
         raise UserError(f"{path} is not a readable Parquet file: {error}") from None
+
+
+def _read_parquet(path: Path, columns: Sequence[Column]) -> Table:
+    with _parquet(path) as file:
+        header = file.schema_arrow.names
+        names = {role: header[index] for role, index in choose_columns(path, header, columns).items()}
+        cells = file.read(list(names.values())).to_pydict()
     return {role: [_cell(path, value) for value in cells[name]] for role, name in names.items()}
 
 
@@ -127,15 +159,16 @@ def _fits(header: Sequence[str], columns: Sequence[Column]) -> int:
     return sum(found) if all(here or not column.required for here, column in zip(found, columns, strict=True)) else 0
 
 
-def _choose(path: Path, header: Sequence[str], columns: Sequence[Column]) -> dict[str, int]:
+def choose_columns(path: Path, header: Sequence[str], columns: Sequence[Column]) -> dict[str, int]:
     chosen = {}
     for column in columns:
         places = column.find(header)
         if not places and (column.required or column.chosen or not _fits(header, columns)):
             expected = f"'{column.chosen}'" if column.chosen else f"({', '.join(column.usual_names[:4])}, ...)"
+            setting = f"data.{column.role}_column= or " * column.in_settings
             raise (NoCaptionsError if column.role == "text" and not column.chosen else UserError)(
                 f"{path} has no {column.role} column {expected}. Columns found: {', '.join(header)[:300] or 'none'}. "
-                f"Add a header row, or name the column with data.{column.role}_column= or --{column.role}-column"
+                f"Add a header row, or name the column with {setting}--{column.role.replace('_', '-')}-column"
             )
         if len(places) > 1:
             if _simplify(header[places[0]]) == _simplify(header[places[1]]):
@@ -146,7 +179,8 @@ def _choose(path: Path, header: Sequence[str], columns: Sequence[Column]) -> dic
     return chosen
 
 
-def _read_delimited(path: Path, lines: list[str], columns: Sequence[Column]) -> Table:
+def find_header(path: Path, lines: list[str], columns: Sequence[Column]) -> tuple[int, str, list[str]]:
+    """Its line's index, the separator and its cells."""
     candidates = [
         (number, separator, next(csv.reader([line[:100_000]], delimiter=separator, skipinitialspace=True), []))
         for number, line in enumerate(lines[:HEADER_SEARCH_LINES])
@@ -159,7 +193,12 @@ def _read_delimited(path: Path, lines: list[str], columns: Sequence[Column]) -> 
     start, separator, header = max(candidates, key=lambda found: (_fits(found[2], columns), -found[0], len(found[2])))
     if not _fits(header, columns):
         header = max((found[2] for found in candidates), key=len)
-    places = _choose(path, header, columns)
+    return start, separator, header
+
+
+def _read_delimited(path: Path, lines: list[str], columns: Sequence[Column]) -> Table:
+    start, separator, header = find_header(path, lines, columns)
+    places = choose_columns(path, header, columns)
     width = max(index for index, name in enumerate(header) if name.strip()) + 1
     names = [name.strip() for name in header[:width]]
     table: Table = {role: [] for role in places}

@@ -72,6 +72,16 @@ class Tokenizer:
         places = np.pad(places, (0, _round_up(len(places), 2 if few_shapes else 4) - len(places)))
         return TextBatch(torch.from_numpy(tokens), torch.from_numpy(mask), torch.from_numpy(places))
 
+    def decode(self, ids: Sequence[int]) -> str:
+        return self.backend.decode(ids).strip()
+
+    def frame(self) -> tuple[int, int]:
+        """The tokens that start and end every text."""
+        ids = self.encode([""])[0]
+        if len(ids) != 2:
+            raise UserError("captioning needs a tokenizer that puts one token before a text and one after it")
+        return ids[0], ids[1]
+
     def __call__(self, texts: Sequence[str]) -> TextBatch:
         return self.collate(self.encode(texts))
 

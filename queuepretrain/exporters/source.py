@@ -1,6 +1,5 @@
 """What the exporters are given, and the check that each one ends with."""
 
-import importlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -23,13 +22,25 @@ PROBE_TEXTS = ["a photo", "Two dogs run across a snowy field, 3 m apart.", "red 
 
 @dataclass(frozen=True)
 class Source:
-    """A dual encoder has `text` and `tokenizer`; a fine-tuned model has `network`."""
+    """A dual encoder has `text` and `tokenizer`; a fine-tuned model has `network`, and for `vqa` a tokenizer."""
 
     description: dict[str, Any]
     image: ImageTower
     text: TextTower | None = None
     tokenizer: Tokenizer | None = None
     network: VisionModel | None = None
+
+    @classmethod
+    def of(cls, model: Any, target: str) -> "Source":
+        """Only ONNX can hold CoCa's poolers and causal text tower; timm and transformers get its image backbone."""
+        description, image = model.folder.description, model.image_tower
+        if "caption" in description and target == "open_clip":
+            raise UserError("open_clip's CoCa has another architecture: export this one to timm, transformers or onnx")
+        if "caption" in description and target != "onnx":
+            return cls(description, ImageTower(image.backbone, image.description).eval())
+        if model.task == "retrieval":
+            return cls(description, image, model.text_tower, model.tokenizer)
+        return cls(description, image, None, model.tokenizer, model.network)
 
     def probe_images(self, count: int = 3) -> tuple[list[Image.Image], Tensor]:
         """Pictures of another shape than the input's, so that preprocessing is compared too, and our pixels of them."""
@@ -56,10 +67,3 @@ def compare(what: str, theirs: Any, ours: Tensor) -> float:
     if not difference <= TOLERANCE:
         raise UserError(f"the exported {what} differs from the source by {difference:.1e}; nothing was written")
     return difference
-
-
-def require(module: str, extra: str) -> Any:
-    try:
-        return importlib.import_module(module)
-    except ModuleNotFoundError:
-        raise UserError(f"this export needs {module}: in the project's folder, run pip install '.[{extra}]'") from None

@@ -8,7 +8,8 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from queuepretrain.exporters.source import PROBE_TEXTS, Source, compare, require
+from queuepretrain.exporters.source import PROBE_TEXTS, Source, compare
+from queuepretrain.extras import require
 
 RESIZE = "upright RGB, the whole image resized to `size` (height, width) with Pillow's bicubic filter"
 
@@ -24,18 +25,22 @@ class _TextGraph(nn.Module):
 
 def export_onnx(source: Source, folder: Path) -> float:
     require("onnxscript", "onnx")
-    pixels = {"pixels": source.probe_images(5)[1].float()}
-    preprocessing = {"pixels": f"float32 [batch, 3, height, width] from 0 to 255: {RESIZE}", "size": source.image.size}
+    frames = source.image.frames
+    stills = source.probe_images(5)[1].float()
+    pixels = {"pixels": torch.cat([stills.roll(frame, 0) for frame in range(frames)], 1)}
+    layout = f"float32 [batch, {3 * frames}, height, width] from 0 to 255" + ", frame after frame" * (frames > 1)
+    preprocessing = {"pixels": f"{layout}: {RESIZE}", "size": source.image.size}
     kept = ("task", "classes", "mask_values", "temperature")
     preprocessing |= {key: source.description[key] for key in kept if source.description.get(key)}
     (folder / "preprocessing.json").write_text(json.dumps(preprocessing, indent=2), encoding="utf-8")
+    texts = {}
+    if source.tokenizer:
+        source.save_tokenizer(folder)
+        tokens, mask, _ = source.tokenizer(PROBE_TEXTS)
+        texts = {"input_ids": tokens, "attention_mask": mask.long()}
     if source.network:
-        return _write(source.network, pixels, source.network.output_names, folder / "model.onnx")
+        return _write(source.network, pixels | texts, source.network.output_names, folder / "model.onnx")
     assert source.text
-    assert source.tokenizer
-    source.save_tokenizer(folder)
-    tokens, mask, _ = source.tokenizer(PROBE_TEXTS)
-    texts = {"input_ids": tokens, "attention_mask": mask.long()}
     return max(
         _write(source.image, pixels, ("image_vectors",), folder / "image.onnx"),
         _write(_TextGraph(source.text).eval(), texts, ("text_vectors",), folder / "text.onnx"),
@@ -44,9 +49,9 @@ def export_onnx(source: Source, folder: Path) -> float:
 
 def _write(module: nn.Module, inputs: dict[str, Tensor], outputs: tuple[str, ...], target: Path) -> float:
     """Traced on a corner of `inputs`, and checked on the whole and on one row, which proves the axes dynamic."""
-    runtime, is_text = require("onnxruntime", "onnx"), "input_ids" in inputs
-    example = tuple((tensor[:2, :8] if is_text else tensor[:2]).clone() for tensor in inputs.values())
-    axes = {0: "batch", 1: "length"} if is_text else {0: "batch"}
+    runtime = require("onnxruntime", "onnx")
+    example = tuple((tensor[:2, :8] if tensor.ndim == 2 else tensor[:2]).clone() for tensor in inputs.values())
+    axes = [{0: "batch", 1: "length"} if tensor.ndim == 2 else {0: "batch"} for tensor in example]
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):
         program = torch.onnx.export(
@@ -54,7 +59,7 @@ def _write(module: nn.Module, inputs: dict[str, Tensor], outputs: tuple[str, ...
             example,
             input_names=list(inputs),
             output_names=list(outputs),
-            dynamic_shapes=[axes] * len(inputs),
+            dynamic_shapes=axes,
             verbose=False,
         )
     assert program

@@ -11,7 +11,8 @@ from safetensors.torch import save_file
 from transformers import AutoConfig
 
 from queuepretrain.errors import UserError
-from queuepretrain.exporters.source import PROBE_TEXTS, Source, compare, require
+from queuepretrain.exporters.source import PROBE_TEXTS, Source, compare
+from queuepretrain.extras import require
 
 log = logging.getLogger(__name__)
 

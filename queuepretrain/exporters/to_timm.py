@@ -17,7 +17,7 @@ def write_timm_folder(source: Source, folder: Path, with_head: bool) -> Any:
     """Returns the timm model that was written."""
     described, model, network = source.image.description, source.image.backbone, source.network
     classes = []
-    if with_head and isinstance(network, Classifier) and not network.pooler:
+    if with_head and isinstance(network, Classifier) and not network.pooler and source.image.frames == 1:
         model, classes = copy.deepcopy(model), source.description["classes"]
         model.reset_classifier(len(classes))
         heads = model.get_classifier()

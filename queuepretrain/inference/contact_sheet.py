@@ -1,15 +1,19 @@
-"""A picture of queries beside their best matches."""
+"""Pictures of queries and their best matches."""
 
 import textwrap
 from collections.abc import Sequence
 from pathlib import Path
 
 from PIL import Image, ImageDraw, ImageFont, ImageOps
+from PIL.PngImagePlugin import PngInfo
 
-from queuepretrain.data.images import ImageSource, open_image
+from queuepretrain.data.clips import preview
+from queuepretrain.data.images import ImageSource
 from queuepretrain.files import atomic
 
 TILE, GAP, TEXT_WIDTH = 96, 10, 250
+COLUMNS, LINE = 6, 16
+MAKER = "queuepretrain"
 
 
 def draw_matches(target: Path, rows: Sequence[tuple[str, Sequence[tuple[ImageSource, bool]]]]) -> None:
@@ -23,8 +27,36 @@ def draw_matches(target: Path, rows: Sequence[tuple[str, Sequence[tuple[ImageSou
         canvas.multiline_text((GAP, top + GAP), textwrap.fill(query, 32, max_lines=4), "black", font)
         for column, (image, right) in enumerate(matches):
             left = TEXT_WIDTH + column * pitch
-            sheet.paste(ImageOps.pad(open_image(image, TILE), (TILE, TILE), color="white"), (left, top))
+            sheet.paste(_tile(image), (left, top))
             if right:
                 canvas.rectangle((left - 4, top - 4, left + TILE + 3, top + TILE + 3), outline="limegreen", width=4)
     with atomic(target) as path:
         sheet.save(path)
+
+
+def draw_results(target: Path, title: str, tiles: Sequence[tuple[ImageSource, str]], lines: int = 1) -> None:
+    """A grid of images, each with up to `lines` of text beneath it."""
+    across, down, top = (TILE + GAP) * (1 if lines == 1 else 2), TILE + GAP + lines * LINE, GAP + 2 * LINE * bool(title)
+    sheet = Image.new("RGB", (GAP + across * COLUMNS, top + down * -(-len(tiles) // COLUMNS)), "white")
+    canvas, font = ImageDraw.Draw(sheet), ImageFont.load_default(12)
+    canvas.text((GAP, GAP), textwrap.shorten(title, 80), "black", ImageFont.load_default(15))
+    for place, (image, text) in enumerate(tiles):
+        x, y = GAP + place % COLUMNS * across, top + place // COLUMNS * down
+        sheet.paste(_tile(image), (x, y))
+        canvas.multiline_text((x, y + TILE + 2), textwrap.fill(text, across // 6, max_lines=lines), "black", font)
+    notes = PngInfo()
+    notes.add_text("Software", MAKER)
+    with atomic(target) as path:
+        sheet.save(path, pnginfo=notes)
+
+
+def is_replaceable(target: Path) -> bool:
+    """A new .png, or one that `draw_results` made."""
+    if target.suffix.lower() != ".png" or not target.exists():
+        return target.suffix.lower() == ".png"
+    with Image.open(target) as picture:
+        return picture.info.get("Software") == MAKER
+
+
+def _tile(image: ImageSource) -> Image.Image:
+    return ImageOps.pad(preview(image, TILE), (TILE, TILE), color="white")

@@ -1,13 +1,14 @@
 """Predictions drawn on their images, and masks in a form that JSON can hold."""
 
 import colorsys
+import textwrap
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from queuepretrain.data.images import open_image
+from queuepretrain.data.clips import preview
 from queuepretrain.files import atomic
 
 GOLDEN_RATIO = 0.618  # hues this far apart stay distinct for any number of classes
@@ -32,8 +33,10 @@ def segments_of(mask: np.ndarray, classes: list[str], values: list[int]) -> list
 
 def draw_prediction(source: str, result: dict[str, Any], classes: list[str], target: Path) -> None:
     """Writes `target`, and for a segmentation the mask itself beside it, as NAME.mask.png."""
-    image = open_image(source)
+    image = preview(source)
     tags = [((0, 0), f"{result['label']} {result['score']:.2f}", (255, 255, 255))] if "label" in result else []
+    if words := result.get("caption") or result.get("answer"):
+        tags.append(((0, 0), textwrap.fill(words, max(12, min(70, image.width // 6))), (255, 255, 255)))
     text_size = max(10, max(image.size) // 45)
     if "mask" in result:
         palette = np.zeros((result["mask"].max().item() + 1, 3), np.uint8)

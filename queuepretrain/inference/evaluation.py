@@ -1,9 +1,11 @@
-"""Retrieval and zero-shot scores of a loaded dual encoder on a user's data."""
+"""Retrieval, caption, zero-shot and image-to-image scores of a loaded encoder on a user's data."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -14,28 +16,41 @@ from queuepretrain.data.pairs import distinct
 from queuepretrain.data.skips import Skips
 from queuepretrain.data.sources import read_pairs
 from queuepretrain.errors import NoCaptionsError, UserError
+from queuepretrain.extras import require
 from queuepretrain.inference.embedder import Embedder
 from queuepretrain.inference.zero_shot import class_vectors
+from queuepretrain.metrics.captions import caption_scores
+from queuepretrain.metrics.neighbours import neighbour_scores
 from queuepretrain.metrics.retrieval import retrieval_scores
 
 
-def evaluate_embedder(model: Embedder, data: Path, config: ReadConfig, templates: Sequence[str] | None) -> dict:
-    if config.label_column or templates:
-        return _zero_shot(model, *read_labelled(split_folder(data, "val"), config), config, templates)
+def evaluate_embedder(
+    model: Embedder, data: Any, config: ReadConfig, templates: Sequence[str] | None, beams: int | None
+) -> dict:
+    if config.label_column or templates or not model.reads_text:
+        return _zero_shot(model, *read_labelled(split_folder(Path(data), "val"), config), config, templates)
     skips = Skips(config.max_skipped)
     try:
         pairs = read_pairs(data, config, skips)
     except NoCaptionsError as no_captions:
         try:
-            labelled = read_labelled(split_folder(data, "val"), config)
+            labelled = read_labelled(split_folder(Path(data), "val"), config)
         except UserError:
             raise no_captions from None
         return _zero_shot(model, *labelled, config, templates)
-    images, readable = _encode_readable(model, pairs.images, skips)
+    images, readable = encode_readable(model, pairs.images, skips)
     rows = torch.from_numpy(pairs.rows)
     rows = rows[readable[rows[:, 0]]]
     counts = {"images": int(readable.sum()), "texts": len(rows[:, 1].unique()), "skipped_images": skips.count}
-    return retrieval_scores(images, model.encode_texts(pairs.texts), rows) | counts
+    scores = retrieval_scores(images, model.encode_texts(pairs.texts), rows)
+    if hasattr(model, "caption"):
+        references = defaultdict(list)
+        for image, text in rows.tolist():
+            references[pairs.images[image]].append(pairs.texts[text])
+        require("pycocoevalcap", "captions")
+        captions = model.caption(list(references), **({"beams": beams} if beams else {}))
+        scores |= caption_scores(captions, list(references.values()))
+    return scores | counts
 
 
 def _zero_shot(
@@ -46,22 +61,26 @@ def _zero_shot(
     names, targets = distinct(labels)
     if len(names) < 2:
         raise UserError(f"zero-shot accuracy needs at least two classes, and there is only '{names[0]}'")
-    classes, skips = class_vectors(model, names, templates), Skips(config.max_skipped, total=len(images))
-    vectors, readable = _encode_readable(model, images, skips)
-    scores = classification_scores(vectors[readable] @ classes.T, torch.from_numpy(targets)[readable], names)
+    skips = Skips(config.max_skipped, total=len(images))
+    classes = class_vectors(model, names, templates) if model.reads_text else None
+    vectors, readable = encode_readable(model, images, skips)
+    vectors, truths = vectors[readable], torch.from_numpy(targets)[readable]
+    scores = {} if classes is None else classification_scores(vectors @ classes.T, truths, names)
+    # A table may list an image once for each caption, and it must not be its own neighbour.
+    once = np.unique(np.array(images)[readable.numpy()], return_index=True)[1]
+    scores |= neighbour_scores(vectors[once], truths[once])
     return scores | {"images": int(readable.sum()), "skipped_images": skips.count}
 
 
-def _encode_readable(model: Embedder, images: Sequence[ImageSource], skips: Skips) -> tuple[Tensor, Tensor]:
+def encode_readable(model: Embedder, images: Sequence[ImageSource], skips: Skips) -> tuple[Tensor, Tensor]:
     """Vectors, and flags on the images that could be read. A model's own NaN is not a skip: it scores as a miss."""
     readable = torch.ones(len(images), dtype=torch.bool)
 
     def skip(row: int, problem: str) -> None:
         readable[row] = False
-        skips.add(problem)
-        skips.enforce_limit()
+        skips.add_all([problem])
 
     vectors = model.encode_images(images, skip)
-    if not readable.any():
+    if skips.count >= max(skips.total, 1):
         raise UserError(f"no image can be read. The first: {next(iter(skips.lost))}")
     return vectors, readable

@@ -1,4 +1,4 @@
-"""A loaded classifier, detector or segmenter that takes files."""
+"""A loaded classifier, detector, segmenter or question answerer that takes files."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -14,13 +14,13 @@ from queuepretrain.data.annotated_batches import AnnotatedBatches
 from queuepretrain.data.geometry import Geometry
 from queuepretrain.data.images import ImageSource
 from queuepretrain.data.skips import Skips
+from queuepretrain.data.tokenizer import Tokenizer
 from queuepretrain.errors import UserError
-from queuepretrain.inference.embedder import as_list, decoded_batches, images_a_batch
+from queuepretrain.inference.batching import as_list, decoded_batches, images_a_batch
 from queuepretrain.inference.zero_shot import ranked_labels
 from queuepretrain.models.folder import ModelFolder
 from queuepretrain.models.hardware import choose_device, choose_dtype, inference
-from queuepretrain.models.image_tower import ImageTower
-from queuepretrain.models.vision_models import with_head
+from queuepretrain.models.vision_models import from_description
 
 
 class Predictor:
@@ -30,29 +30,46 @@ class Predictor:
         described = folder.description
         self.task, self.classes = described["task"], described["classes"]
         self.space = LabelSpace(*(described[key] for key in LabelSpace._fields))
-        self.network = folder.restore(lambda: with_head(ImageTower.from_description(described["image"]), described))
+        self.network = folder.restore(lambda: from_description(described))
         self.network.to(self.device)
         self.image_tower = self.network.image
-        self.batch_size = images_a_batch(self.device, self.image_tower.size)
+        self.batch_size = images_a_batch(self.device, self.image_tower.size, self.image_tower.frames)
+        self.tokenizer = (
+            Tokenizer.from_folder(folder.path, described["text"]["max_tokens"]) if "text" in described else None
+        )
 
     def predict(
-        self, images: ImageSource | Sequence[ImageSource], min_score: float = DEFAULT_MIN_SCORE
+        self,
+        images: ImageSource | Sequence[ImageSource],
+        min_score: float = DEFAULT_MIN_SCORE,
+        question: str | None = None,
     ) -> list[dict[str, Any]]:
-        """For each path or PIL image: its `label`, its `objects`, or its `mask` as an array of the classes' values."""
-        return list(self.stream(images, min_score))
+        """For each image: its `label`, `objects` or `answer`, or its `mask` as an array of the classes' values."""
+        return list(self.stream(images, min_score, question))
 
-    def stream(self, images: ImageSource | Sequence[ImageSource], min_score: float) -> Iterator[dict[str, Any]]:
-        images = as_list(images)
-        for rows, pixels in decoded_batches(images, self.image_tower.size, self.batch_size, None):
-            sizes = [] if self.task == "classification" else [_upright_size(images[row]) for row in rows]
+    def stream(
+        self, images: ImageSource | Sequence[ImageSource], min_score: float, question: str | None = None
+    ) -> Iterator[dict[str, Any]]:
+        if self.tokenizer and not (question and question.strip()):
+            raise UserError("this model answers a question about each image: add --question")
+        images, tower = as_list(images), self.image_tower
+        for rows, pixels in decoded_batches(images, tower.size, (tower.frames,) * 2, self.batch_size, None):
+            given: Any = None
+            if self.tokenizer and question:
+                given = self.tokenizer([question.strip()] * len(rows))
+            elif self.task != "classification":
+                given = [_upright_size(images[row]) for row in rows]
             with inference(self.device, self.dtype):
-                predictions = self.network.predict(pixels.to(self.device), sizes)
+                predictions = self.network.predict(pixels.to(self.device), given)
             yield from (self._describe(prediction, min_score) for prediction in predictions)
 
     def _describe(self, prediction: Any, min_score: float) -> dict[str, Any]:
         match self.task:
             case "classification":
                 return ranked_labels(prediction[None], self.classes)[0]
+            case "vqa":
+                best = ranked_labels(prediction[None], self.classes)[0]
+                return {"answer": best["label"], "score": best["score"], "scores": dict([*best["scores"].items()][:5])}
             case "detection":
                 found = zip(*(prediction[key].tolist() for key in ("labels", "scores", "boxes")), strict=True)
                 objects = [{"label": self.classes[label], "score": score, "box": box} for label, score, box in found]
@@ -65,14 +82,12 @@ class Predictor:
 
         skips, scorer = Skips(config.max_skipped), VisionScorer(self.task, self.classes)
         data = read_annotated(self.task, source, "val", config, self.space, skips)
-        batches = AnnotatedBatches(data, self.image_tower.size, 0)
+        batches = AnnotatedBatches(data, self.image_tower, 0, self.tokenizer)
         for batch in map(batches.of_validation, batches.validation_plan(self.batch_size)):
-            for problem in batch["problems"]:
-                skips.add(problem)
-            skips.enforce_limit()
+            skips.add_all(batch["problems"])
             if batch["truths"]:
                 with inference(self.device, self.dtype):
-                    predictions = self.network.predict(batch["pixels"].to(self.device), batch["sizes"])
+                    predictions = self.network.predict(batch["pixels"].to(self.device), batch["given"])
                 scorer.update(predictions, batch["truths"])
         if not scorer.images:
             raise UserError(f"{source} has no readable image")

@@ -25,8 +25,8 @@ def class_vectors(model: Embedder, names: Sequence[str], templates: Sequence[str
 
 def as_linear_layer(model: Embedder, names: Sequence[str]) -> tuple[Tensor, Tensor]:
     """A weight and bias on pooled image features that pick the class that `classify` picks."""
-    if model.task != "retrieval":
-        raise UserError("head.from_text needs a text tower: init must be a pretraining run")
+    if model.task != "retrieval" or hasattr(model, "caption"):
+        raise UserError("head.from_text needs texts matched to the encoder's own pooling: init must be a dual encoder")
     projection, classes = model.image_tower.projection, class_vectors(model, names)
     weight = (classes - classes.mean(0)) @ projection.weight.detach()
     weight *= TEXT_START_NORM / weight.norm(dim=1).mean().clamp(min=1e-12)
@@ -34,7 +34,7 @@ def as_linear_layer(model: Embedder, names: Sequence[str]) -> tuple[Tensor, Tens
 
 
 def classify(
-    model: Embedder, images: Sequence[str], names: Sequence[str], templates: Sequence[str] | None = None
+    model: Embedder, images: Sequence[Any], names: Sequence[str], templates: Sequence[str] | None = None
 ) -> list[dict[str, Any]]:
     classes = class_vectors(model, names, templates)
     return ranked_labels((model.encode_images(images) @ classes.T / model.temperature).softmax(1), names)

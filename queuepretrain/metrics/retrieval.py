@@ -1,10 +1,12 @@
 """Recall at k and median rank, with any number of right answers for a query."""
 
+import math
+
 import torch
 from torch import Tensor
 
 RECALL_AT = (1, 5, 10)
-SCORES_AT_ONCE = 2**23
+SCORES_AT_ONCE = 2**20
 
 
 def retrieval_scores(images: Tensor, texts: Tensor, pairs: Tensor) -> dict[str, float]:
@@ -13,10 +15,7 @@ def retrieval_scores(images: Tensor, texts: Tensor, pairs: Tensor) -> dict[str, 
     images = images if len(image_ids) == len(images) else images[image_ids]
     texts = texts if len(text_ids) == len(texts) else texts[text_ids]
     pairs = torch.stack([image_of, text_of], dim=1)
-    ranks = {
-        "image_to_text": first_right_rank(images, texts, pairs),
-        "text_to_image": first_right_rank(texts, images, pairs.flip(1)),
-    }
+    ranks = dict(zip(("image_to_text", "text_to_image"), first_right_ranks(images, texts, pairs), strict=True))
     scores = {
         f"{way}_R@{k}": 100 * float((rank <= k).double().mean()) for way, rank in ranks.items() for k in RECALL_AT
     }
@@ -26,20 +25,27 @@ def retrieval_scores(images: Tensor, texts: Tensor, pairs: Tensor) -> dict[str, 
     return scores
 
 
-def first_right_rank(queries: Tensor, candidates: Tensor, pairs: Tensor) -> Tensor:
-    """Rank from 1 of each query's best right answer. Ties and NaN count against the model."""
-    pairs = pairs[pairs[:, 0].argsort()]
-    query_of_pair = pairs[:, 0].contiguous()
-    rows = max(1, SCORES_AT_ONCE // len(candidates))
-    ranks = torch.empty(len(queries))
-    for start in range(0, len(queries), rows):
-        scores = queries[start : start + rows] @ candidates.T
-        first, last = torch.searchsorted(query_of_pair, torch.tensor([start, start + rows])).tolist()
-        row, column = pairs[first:last, 0] - start, pairs[first:last, 1]
-        right = scores[row, column].nan_to_num(nan=-torch.inf)
-        best = scores.new_full((len(scores),), -torch.inf).scatter_reduce(0, row, right, "amax")
-        scores[row, column] = -torch.inf
-        # The margin keeps rounding in the matmul from breaking a tie between identical vectors.
-        ahead = len(candidates) - (scores < best[:, None] - 1e-6).count_nonzero(1)
-        ranks[start : start + rows] = torch.where(best.isfinite(), ahead + 1, torch.inf)
-    return ranks
+def first_right_ranks(images: Tensor, texts: Tensor, pairs: Tensor) -> list[Tensor]:
+    """For images and for texts, the rank from 1 of each one's best right answer. Ties and NaN count against it.
+
+    One pass over the scores, a tile at a time, serves both ways.
+    """
+    blocks = pairs.split(max(1, SCORES_AT_ONCE // images.shape[1]))
+    right = torch.cat([(images[block[:, 0]] * texts[block[:, 1]]).sum(1) for block in blocks])
+    # The margin keeps rounding in the matmul from breaking a tie between identical vectors.
+    right = right.nan_to_num(nan=-torch.inf) - 1e-6
+    sides = list(zip((images, texts), pairs.T, strict=True))
+    best = [right.new_full((len(side),), -torch.inf).scatter_reduce(0, ids, right, "amax") for side, ids in sides]
+    behind, side = [torch.zeros(len(one), dtype=torch.long) for one in best], math.isqrt(SCORES_AT_ONCE)
+    for top in range(0, len(images), side):
+        rows = slice(top, top + side)
+        band = pairs[pairs[:, 0] // side == top // side]
+        for left in range(0, len(texts), side):
+            columns = slice(left, left + side)
+            scores, inside = images[rows] @ texts[columns].T, band[band[:, 1] // side == left // side]
+            scores[inside[:, 0] - top, inside[:, 1] - left] = -torch.inf
+            flags = torch.empty_like(scores)  # summing floats is several times faster than counting booleans
+            behind[0][rows] += torch.lt(scores, best[0][rows, None], out=flags).sum(1).long()
+            behind[1][columns] += torch.lt(scores, best[1][columns], out=flags).sum(0).long()
+    ways = zip(best, behind, (len(texts), len(images)), strict=True)
+    return [torch.where(score.isfinite(), candidates - count + 1, torch.inf) for score, count, candidates in ways]

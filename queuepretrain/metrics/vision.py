@@ -10,7 +10,7 @@ from torchmetrics.detection import MeanAveragePrecision
 from queuepretrain.config.finetuning import IGNORED
 from queuepretrain.metrics.classification import classification_scores
 
-MAIN_SCORE = {"classification": "accuracy", "detection": "map", "segmentation": "miou"}
+MAIN_SCORE = {"classification": "accuracy", "detection": "map", "segmentation": "miou", "vqa": "accuracy"}
 
 
 class VisionScorer:
@@ -19,9 +19,11 @@ class VisionScorer:
         self.probabilities: list[torch.Tensor] = []
         self.labels: list[int] = []
         if task == "detection":
-            self.boxes = MeanAveragePrecision(class_metrics=True, backend="faster_coco_eval")
+            self.boxes = MeanAveragePrecision(class_metrics=True, backend="faster_coco_eval", sync_on_compute=False)
         if task == "segmentation":
-            self.overlap = MulticlassJaccardIndex(len(classes), ignore_index=IGNORED, validate_args=False)
+            self.overlap = MulticlassJaccardIndex(
+                len(classes), ignore_index=IGNORED, validate_args=False, sync_on_compute=False
+            )
 
     def update(self, predictions: list[Any], truths: list[Any]) -> None:
         self.images += len(truths)
@@ -29,6 +31,9 @@ class VisionScorer:
             case "classification":
                 self.probabilities += predictions
                 self.labels += truths
+            case "vqa":
+                self.probabilities += predictions
+                self.labels += [truth.answer for truth in truths]
             case "detection":
                 keys = ("boxes", "labels", "iscrowd", "area")
                 self.boxes.update(predictions, [{k: torch.from_numpy(getattr(t, k)) for k in keys} for t in truths])
@@ -41,6 +46,10 @@ class VisionScorer:
         match self.task:
             case "classification":
                 return classification_scores(torch.stack(self.probabilities), torch.tensor(self.labels), self.classes)
+            case "vqa":  # an answer that training never saw is -1, and a miss
+                chances = torch.stack(self.probabilities)
+                right = (chances.argmax(1) == torch.tensor(self.labels)) & chances.isfinite().all(1)
+                return {"accuracy": float(right.float().mean())}
             case "detection":
                 found = self.boxes.compute()
                 each = zip(found["classes"].view(-1).tolist(), found["map_per_class"].view(-1).tolist(), strict=False)

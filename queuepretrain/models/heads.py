@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from queuepretrain.config.finetuning import IGNORED
 from queuepretrain.models.image_tower import ImageTower
+from queuepretrain.models.poolers import FRAME_POSITION_STD
 
 Sizes = Sequence[tuple[int, int]]  # the original images' widths and heights
 
@@ -23,11 +24,15 @@ class VisionModel(nn.Module):
         super().__init__()
         self.image = tower
 
+    def pretrained_layers(self) -> list[list[nn.Parameter]]:
+        """From input to output. Every other parameter is the head's."""
+        return self.image.layers()
+
     def loss(self, pixels: Tensor, targets: Any) -> Tensor:
         raise NotImplementedError
 
-    def predict(self, pixels: Tensor, sizes: Sizes) -> list[Any]:
-        """One result for each image, on the CPU, in the original's pixels."""
+    def predict(self, pixels: Tensor, given: Any) -> list[Any]:
+        """One result for each image, on the CPU. `given` is the original images' Sizes, or the questions."""
         raise NotImplementedError
 
 
@@ -40,12 +45,15 @@ class Classifier(VisionModel):
             width = tower.map_width
             heads = width // 64 if width % 64 == 0 else 1
             self.pooler = AttentionPoolLatent(width, num_heads=heads, mlp_ratio=2, norm_layer=nn.LayerNorm)
+            if tower.frames > 1:
+                self.frame_positions = nn.Parameter(FRAME_POSITION_STD * torch.randn(tower.frames, 1, width))
         self.linear = nn.Linear(width, classes)
         nn.init.normal_(self.linear.weight, std=0.01)
 
     def forward(self, pixels: Tensor) -> Tensor:
         if self.pooler:
-            return self.linear(self.pooler(self.image.feature_map(pixels).flatten(2).mT))
+            patches = self.image.patches(pixels) + getattr(self, "frame_positions", 0)
+            return self.linear(self.pooler(patches.flatten(1, 2)))
         return self.linear(self.image.pooled(pixels))
 
     def loss(self, pixels: Tensor, targets: Tensor) -> Tensor:

@@ -1,7 +1,7 @@
 """Any timm model as the image tower, with a shorter path through plain ViTs."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import timm
 import torch
@@ -12,7 +12,7 @@ from timm.models.vision_transformer import Block, VisionTransformer
 from torch import Tensor, nn
 from torch.nn import functional
 
-from queuepretrain.config.schema import ImageConfig
+from queuepretrain.config.pretraining import ImageConfig
 from queuepretrain.errors import UserError
 from queuepretrain.models.attention import attend
 from queuepretrain.models.tower import Projection, Tower
@@ -52,7 +52,7 @@ def _stored_options(name: str) -> dict[str, Any]:
 
 
 class ImageTower(Tower):
-    """Takes pixels [B, 3, H, W] from 0 to 255."""
+    """Takes pixels [B, 3, H, W] from 0 to 255, or clips [B, 3 * F, H, W], whose frames are encoded separately."""
 
     mean: Tensor
     std: Tensor
@@ -65,6 +65,8 @@ class ImageTower(Tower):
         if dim:  # fine-tuning has no use for one
             self.projection = Projection(self.width, dim)
         self.patch_drop = 0.0
+        if self.frames > 1:
+            self._add_frame_order()
         for name in ("mean", "std"):
             self.register_buffer(name, 255 * torch.tensor(description[name], device="cpu").view(3, 1, 1), False)
         self.is_plain_vit = (
@@ -76,17 +78,12 @@ class ImageTower(Tower):
         )
 
     @classmethod
-    def from_config(cls, config: ImageConfig, dim: int) -> "ImageTower":
+    def from_config(cls, config: ImageConfig, dim: int) -> Self:
         size = (config.size, config.size)
-        tower = cls(*create_backbone(config.model, config.pretrained, size, config.options), dim)
-        if config.patch_drop and not tower.is_plain_vit:
-            raise UserError(f"image.patch_drop needs a plain ViT, and {config.model} is not one")
-        tower.patch_drop = config.patch_drop
-        tower.freeze(config.freeze)
-        return tower
+        return cls(*create_backbone(config.model, config.pretrained, size, config.options), dim)
 
     @classmethod
-    def from_description(cls, description: dict[str, Any], dim: int = 0) -> "ImageTower":
+    def from_description(cls, description: dict[str, Any], dim: int = 0) -> Self:
         backbone = timm.create_model(description["architecture"], num_classes=0, **description["options"])
         return cls(backbone, description, dim)
 
@@ -94,6 +91,23 @@ class ImageTower(Tower):
     def size(self) -> tuple[int, int]:
         height, width = self.description["size"]
         return height, width
+
+    @property
+    def frames(self) -> int:
+        return self.description.get("frames", 1)
+
+    def set_frames(self, frames: int) -> None:
+        """Adds parameters, so it must come before the optimiser is made."""
+        if frames != self.frames:
+            self.description = self.description | {"frames": frames}
+            self._modules.pop("motion", None)
+            self._parameters.pop("frame_positions", None)
+            if frames > 1:
+                self._add_frame_order()
+
+    def _add_frame_order(self) -> None:
+        """A mean over frames cannot tell left from right, so a learned map of their trend is added to it."""
+        self.motion = nn.Linear(self.width, self.width, bias=False)
 
     @property
     def stride(self) -> int:
@@ -118,11 +132,19 @@ class ImageTower(Tower):
         vit = self.backbone
         if not self.is_plain_vit:
             return vit.forward_intermediates(self.normalise(pixels), 1, norm=True, intermediates_only=True)[0]
-        tokens = self._embed(pixels)
-        for block in vit.blocks:
-            tokens = self.run_block(_vit_block, block, tokens)
-        patches = vit.norm(tokens[:, vit.num_prefix_tokens :])
-        return patches.unflatten(1, vit.patch_embed.grid_size).permute(0, 3, 1, 2)
+        return self.patches(pixels)[:, 0].unflatten(1, vit.patch_embed.grid_size).permute(0, 3, 1, 2)
+
+    def patches(self, pixels: Tensor) -> Tensor:
+        """[B, F, N, map_width]."""
+        vit, stills = self.backbone, _stills(pixels)
+        if self.is_plain_vit:
+            tokens = self._embed(stills)
+            for block in vit.blocks:
+                tokens = self.run_block(_vit_block, block, tokens)
+            tokens = vit.norm(tokens[:, vit.num_prefix_tokens :])
+        else:
+            tokens = self.feature_map(stills).flatten(2).mT
+        return tokens.unflatten(0, (-1, pixels.shape[1] // 3))
 
     def layers(self) -> list[list[nn.Parameter]]:
         groups = group_parameters(self.backbone, self.backbone.group_matcher(coarse=False), return_values=True)
@@ -139,7 +161,14 @@ class ImageTower(Tower):
         return self.projection(self.pooled(pixels))
 
     def pooled(self, pixels: Tensor) -> Tensor:
-        return self.run_blocks(pixels)
+        frames = pixels.shape[1] // 3
+        if frames == 1:
+            return self.run_blocks(pixels)
+        each = self.run_blocks(_stills(pixels)).unflatten(0, (-1, frames)).float()
+        if self.frames == 1:
+            return each.mean(1)
+        times = torch.linspace(-1, 1, frames, device=each.device)
+        return each.mean(1) + self.motion((times[:, None] * each).sum(1))
 
     def blocks(self, pixels: Tensor) -> Tensor:
         if not self.is_plain_vit:
@@ -165,6 +194,10 @@ class ImageTower(Tower):
             kept = order.argsort(1)[:, : prefix + max(1, round(rows * columns * (1 - self.patch_drop)))]
             tokens = tokens.gather(1, kept[..., None].expand(-1, -1, tokens.shape[2]))
         return vit.norm_pre(vit.patch_drop(tokens))
+
+
+def _stills(pixels: Tensor) -> Tensor:
+    return pixels.unflatten(1, (-1, 3)).flatten(0, 1)
 
 
 def _vit_block(block: Any, tokens: Tensor, keep: int | None = None) -> Tensor:

@@ -24,7 +24,8 @@ def fit_patch_embedding(tower: ImageTower, pixels: Tensor) -> None:
     """A ViT's first layer starts as the main components of real patches, half whitened and randomly mixed."""
     vit = tower.backbone
     layer = vit.patch_embed.proj
-    patches = functional.unfold(tower.normalise(pixels), layer.kernel_size, stride=layer.stride).mT.flatten(0, 1).cpu()
+    pixels = tower.normalise(pixels[:, :3])
+    patches = functional.unfold(pixels, layer.kernel_size, stride=layer.stride).mT.flatten(0, 1).cpu()
     variances, axes = torch.linalg.eigh(torch.cov(patches.T, correction=0))
     if layer.bias is None or not variances.mean() > 0:
         return

@@ -2,16 +2,16 @@
 
 import inspect
 import re
-from typing import Any
+from typing import Any, Self
 
 import torch
 import transformers
 from torch import Tensor, nn
 from torch.nn import functional
 
-from queuepretrain.config.schema import TextConfig
+from queuepretrain.config.pretraining import TextConfig
 from queuepretrain.errors import UserError
-from queuepretrain.models.attention import attend
+from queuepretrain.models.packed_layers import Layout, Packing, run_layer
 from queuepretrain.models.tower import Projection, Tower
 
 PACKED_FAMILIES = {"bert", "roberta", "xlm-roberta", "camembert"}
@@ -26,16 +26,18 @@ class TextTower(Tower):
         self.backbone = backbone
         config = backbone.config
         self.width = config.hidden_size
-        self.projection = Projection(self.width, dim)
+        if dim:
+            self.projection = Projection(self.width, dim)
         self.is_packed = config.model_type in PACKED_FAMILIES and not getattr(config, "is_decoder", False)
         positions = getattr(getattr(backbone, "embeddings", None), "position_embeddings", None)
         padding = getattr(positions, "padding_idx", None)
         self.first_position = 0 if padding is None else padding + 1  # RoBERTa counts from after its pad id
         self.max_tokens = min(max_tokens, getattr(config, "max_position_embeddings", max_tokens) - self.first_position)
         self.word_table.sparse = True  # a step touches only the rows that it reads
+        self.word_table.by_rows = True  # type: ignore[assignment]
 
     @classmethod
-    def from_config(cls, config: TextConfig, dim: int) -> "TextTower":
+    def from_config(cls, config: TextConfig, dim: int) -> Self:
         try:
             architecture = transformers.AutoConfig.from_pretrained(config.model)
             for key, value in config.options.items():
@@ -43,17 +45,15 @@ class TextTower(Tower):
                     raise ValueError(f"its config has no option '{key}'")
                 setattr(architecture, key, value)
             architecture.update({key: config.dropout for key in DROPOUT_KEYS if hasattr(architecture, key)})
-            backbone = _create_backbone(architecture, config.model if config.pretrained else None)
+            backbone = create_text_backbone(architecture, config.model if config.pretrained else None)
         except Exception as error:  # transformers and the hub client raise a dozen unrelated types
             raise UserError(f"cannot build the text model '{config.model}': {error}") from error
-        tower = cls(backbone.train(), config.max_tokens, dim)
-        tower.freeze(config.freeze)
-        return tower
+        return cls(backbone.train(), config.max_tokens, dim)
 
     @classmethod
-    def from_description(cls, description: dict[str, Any], dim: int) -> "TextTower":
+    def from_description(cls, description: dict[str, Any], dim: int) -> Self:
         architecture = transformers.AutoConfig.for_model(**description["config"])
-        return cls(_create_backbone(architecture, None), description["max_tokens"], dim)
+        return cls(create_text_backbone(architecture, None), description["max_tokens"], dim)
 
     @property
     def description(self) -> dict[str, Any]:
@@ -83,43 +83,31 @@ class TextTower(Tower):
     def pooled(self, tokens: Tensor, mask: Tensor, places: Tensor | None = None) -> Tensor:
         """The mean over real tokens. Without `places`, the transformers model itself runs, on the padded batch."""
         if self.is_packed and places is not None:
-            slots = mask.flatten().cumsum(0) - 1  # [B * L] into T; a pad slot repeats a real token and is masked
-            hidden = self.run_blocks(self._embed(tokens, places), mask, slots, places)
+            packing = Packing.of(mask, places)
+            words = self.embed(self.words(packing.flat(tokens)), packing.positions())
+            hidden = packing.by_item(self.run_blocks(words, packing))
         else:
             hidden = self.run_block(lambda: self.backbone(input_ids=tokens, attention_mask=mask.long())[0])
         return (hidden.float() * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)
 
-    def _embed(self, tokens: Tensor, places: Tensor) -> Tensor:
-        embeddings = self.backbone.embeddings
+    def words(self, tokens: Tensor) -> Tensor:
         # Not the module itself: filtering its padding index out of a sparse gradient would wait for the GPU.
-        words = functional.embedding(tokens.flatten()[places], self.word_table.weight, sparse=self.word_table.sparse)
+        return functional.embedding(tokens, self.word_table.weight, sparse=self.word_table.sparse)
+
+    def embed(self, words: Tensor, positions: Tensor) -> Tensor:
+        embeddings = self.backbone.embeddings
         hidden = words + embeddings.token_type_embeddings.weight[0]
-        hidden = hidden + embeddings.position_embeddings(places % tokens.shape[1] + self.first_position)
+        hidden = hidden + embeddings.position_embeddings(positions + self.first_position)
         return embeddings.dropout(embeddings.LayerNorm(hidden))
 
-    def blocks(self, hidden: Tensor, mask: Tensor, slots: Tensor, places: Tensor) -> Tensor:
-        """[T, width] in, [B, L, width] out."""
+    def blocks(self, hidden: Tensor, layout: Layout) -> Tensor:
+        """[T, width] in and out."""
         for layer in self.backbone.encoder.layer:
-            hidden = self.run_block(_packed_layer, layer, hidden, mask, slots, places)
-        return hidden.index_select(0, slots).unflatten(0, mask.shape)
+            hidden = self.run_block(run_layer, layer, hidden, layout)
+        return hidden
 
 
-def _packed_layer(layer: Any, hidden: Tensor, mask: Tensor, slots: Tensor, places: Tensor) -> Tensor:
-    """Every matmul with a weight sees real tokens only. Attention alone needs them laid out as [B, L]."""
-    attention = layer.attention.self
-    device = hidden.device.type
-    inputs = hidden.to(torch.get_autocast_dtype(device)) if torch.is_autocast_enabled(device) else hidden
-    query, key, value = (
-        linear(inputs).index_select(0, slots).view(*mask.shape, attention.num_attention_heads, -1)
-        for linear in (attention.query, attention.key, attention.value)
-    )
-    dropout = attention.dropout.p if attention.training else 0.0
-    mixed = attend(query, key, value, mask[:, None, None], dropout)
-    hidden = layer.attention.output(mixed.flatten(0, 1).index_select(0, places), hidden)
-    return layer.output(layer.intermediate(hidden), hidden)
-
-
-def _create_backbone(architecture: Any, source: str | None) -> Any:
+def create_text_backbone(architecture: Any, source: str | None) -> Any:
     model_class = transformers.MODEL_MAPPING[type(architecture)]
     has_pooler = "add_pooling_layer" in inspect.signature(model_class.__init__).parameters
     options = {"add_pooling_layer": False} if has_pooler else {}

@@ -50,6 +50,10 @@ class Tower(nn.Module):
         """The backbone's parameters from input to output: the embeddings, then one list a block."""
         raise NotImplementedError
 
+    def added_parameters(self) -> list[nn.Parameter]:
+        """Those of neither the backbone nor the projection."""
+        return [p for name, p in self.named_parameters() if not name.startswith(("backbone.", "projection."))]
+
     @property
     def is_frozen(self) -> bool:
         return not any(parameter.requires_grad for parameter in self.backbone.parameters())

@@ -12,6 +12,7 @@ from queuepretrain.models.detector import Detector
 from queuepretrain.models.folder import DESCRIPTION, ModelFolder
 from queuepretrain.models.heads import Classifier, Segmenter, VisionModel
 from queuepretrain.models.image_tower import ImageTower, create_backbone
+from queuepretrain.models.poolers import PooledImageTower
 from queuepretrain.models.random_start import rescale_matrices
 
 
@@ -25,7 +26,8 @@ def starting_encoder(init: str, config: EncoderConfig) -> ImageTower:
         return tower
     if (path / DESCRIPTION).is_file() or (path / "run.json").is_file():
         folder = ModelFolder(path)
-        tower = ImageTower.from_description(folder.description["image"])
+        backbone_only = {key: v for key, v in folder.description["image"].items() if key not in ("frames", "queries")}
+        tower = ImageTower.from_description(backbone_only)
         tower.backbone.load_state_dict(folder.weights("image.backbone."))
         return tower
     if (path / "open_clip_config.json").is_file():
@@ -50,6 +52,25 @@ def _from_open_clip(folder: Path) -> ImageTower:
         raise UserError(f"{folder} is not an open_clip folder that `export` wrote: {error!r}") from None
     backbone.load_state_dict({k.removeprefix("visual.trunk."): v for k, v in weights.items() if "visual.trunk." in k})
     return ImageTower(backbone, description)
+
+
+def answerer_from(init: str, answers: list[str]) -> tuple[VisionModel, dict[str, Any]]:
+    """A CoCa's layers under a new answer head, and what describes them beside the image tower."""
+    folder = ModelFolder(init) if Path(init).is_dir() else None
+    if folder is None or "caption" not in folder.description:
+        raise UserError(f"task=vqa uses CoCa's multimodal layers: init={init} must be a run of a coca preset")
+    description = {key: folder.description[key] for key in ("text", "caption")}
+    network = from_description(folder.description | {"task": "vqa", "classes": answers})
+    network.load_state_dict({k: v for k, v in folder.weights().items() if not k.startswith("linear.")}, strict=False)
+    return network, description
+
+
+def from_description(description: dict[str, Any]) -> VisionModel:
+    if description["task"] == "vqa":
+        from queuepretrain.models.answerer import Answerer  # transformers is slow to import
+
+        return Answerer(PooledImageTower.from_description(description["image"]), description)
+    return with_head(ImageTower.from_description(description["image"]), description)
 
 
 def with_head(tower: ImageTower, description: dict[str, Any]) -> VisionModel:

@@ -37,8 +37,10 @@ class QueueInfoNCE(nn.Module):
         agreement: float = 1.0,
         learn_temperature: bool = False,
         decoupled: bool = False,
+        both_images: bool = False,
     ) -> None:
         super().__init__()
+        self.both_images = both_images  # the two columns of ids then name the same things
         self.method, self.alpha, self.agreement, self.decoupled = method, alpha, agreement, decoupled
         self.image_queue = FeatureQueue(queue_size, dim)
         self.text_queue = FeatureQueue(queue_size, dim)
@@ -60,7 +62,7 @@ class QueueInfoNCE(nn.Module):
         with torch.autocast(image.device.type, enabled=False):
             image, text = image.float(), text.float()
             image_keys, text_keys = keys or (image, text)
-            excluded = shares_id(ids, ids).fill_diagonal_(True)
+            excluded = shares_id(ids, ids, self.both_images).fill_diagonal_(True)
             text_view, image_view = self._read_queues(image, text, ids)
             to_text, text_health = self._one_way(image, text_keys, excluded, text_view)
             to_image, image_health = self._one_way(text, image_keys, excluded, image_view)
@@ -109,7 +111,7 @@ class QueueInfoNCE(nn.Module):
     @torch.no_grad()
     def _read_queues(self, image: Tensor, text: Tensor, ids: Tensor) -> tuple[QueueView, QueueView]:
         """The gradient is formed here, so autograd keeps nothing of size K and the queues may be written at once."""
-        texts, excluded = self.text_queue.negatives(ids)  # the two queues hold the same pairs in the same slots
+        texts, excluded = self.text_queue.negatives(ids, self.both_images)  # both hold the same pairs, slot for slot
         if len(texts) == 0:
             empty = QueueView(image.new_full((len(image),), EXCLUDED), torch.zeros_like(image), image.new_zeros(()))
             return empty, empty

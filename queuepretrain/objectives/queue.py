@@ -42,11 +42,11 @@ class FeatureQueue(nn.Module):
         self.pushed += accept * len(features)
         self._offered += len(features)
 
-    def negatives(self, ids: Tensor) -> tuple[Tensor, Tensor]:
+    def negatives(self, ids: Tensor, crossed: bool = False) -> tuple[Tensor, Tensor]:
         """Features [K, D], and [B, K] flags on those that are no negative for each anchor: unfilled, or its own."""
         served = min(self._offered, self.size)
         unfilled = torch.arange(served, device=ids.device) >= self.pushed
-        return self.features[:served], shares_id(ids, self.ids[:served]).logical_or_(unfilled)
+        return self.features[:served], shares_id(ids, self.ids[:served], crossed).logical_or_(unfilled)
 
     def contents(self) -> Tensor:
         """The filled slots, oldest first."""
@@ -63,8 +63,9 @@ class FeatureQueue(nn.Module):
         self._offered = int(state)
 
 
-def shares_id(anchors: Tensor, others: Tensor) -> Tensor:
-    """[B, K]: whether the two pairs have the same image or the same text."""
+def shares_id(anchors: Tensor, others: Tensor, crossed: bool = False) -> Tensor:
+    """[B, K]: whether the two pairs have the same image or the same text. `crossed`: both sides are images."""
     anchors = anchors.masked_fill(anchors == NO_ID, NO_ID - 1)  # two unknown ids are not a match
     images, texts = others.T.contiguous()
-    return (anchors[:, :1] == images).logical_or_(anchors[:, 1:] == texts)
+    shared = (anchors[:, :1] == images).logical_or_(anchors[:, 1:] == texts)
+    return shared.logical_or_(shares_id(anchors.flip(1), others)) if crossed else shared

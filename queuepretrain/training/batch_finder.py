@@ -6,8 +6,8 @@ from collections.abc import Callable
 import numpy as np
 import torch
 
-from queuepretrain.config.schema import PretrainConfig
-from queuepretrain.data.sources import Splits
+from queuepretrain.config.pretraining import PretrainConfig
+from queuepretrain.data.splits import Splits
 from queuepretrain.errors import UserError
 from queuepretrain.models.dual_encoder import DualEncoder
 from queuepretrain.models.hardware import autocast, choose_device, choose_dtype

@@ -15,9 +15,11 @@ import pytorch_lightning as pl
 import torch
 from pytorch_lightning.plugins.io import TorchCheckpointIO
 
+from queuepretrain.config.launch import is_first_rank
 from queuepretrain.errors import TrainingInterrupted, UserError
 from queuepretrain.files import atomic
 from queuepretrain.models.hardware import return_free_memory
+from queuepretrain.training.ranks import from_all_ranks
 
 log = logging.getLogger(__name__)
 
@@ -50,10 +52,10 @@ def newest_whole_checkpoint(folder: Path) -> Path | None:
                 if archive.testzip():
                     raise zipfile.BadZipFile("wrong checksum")
             torch.load(path, map_location="meta", weights_only=True)
-        except (zipfile.BadZipFile, RuntimeError, pickle.UnpicklingError):
+        except (zipfile.BadZipFile, RuntimeError, pickle.UnpicklingError, FileNotFoundError):
             log.warning("%s is damaged", path)
         else:
-            if path != present[0]:  # or the next save would rotate it over the good one
+            if path != present[0] and is_first_rank():  # or the next save would rotate it over the good one
                 present[0].replace(folder / "damaged")
             return path
     if present:
@@ -77,7 +79,9 @@ class Checkpoints(pl.Callback):
         self.best_score, self.best_step = state_dict["best_score"], state_dict["best_step"]
 
     def on_train_start(self, trainer: pl.Trainer, task: Any) -> None:
-        self._due = time.monotonic() + MIN_SECONDS_BETWEEN
+        self._due = time.monotonic() + MIN_SECONDS_BETWEEN * (
+            trainer.world_size == 1
+        )  # a job of many ranks fails sooner
         if threading.current_thread() is threading.main_thread():
             self._handlers = {number: signal.signal(number, self._note) for number in (signal.SIGINT, signal.SIGTERM)}
 
@@ -105,18 +109,24 @@ class Checkpoints(pl.Callback):
     def _save_if_due(self, trainer: pl.Trainer, task: Any) -> None:
         step, started = trainer.global_step, time.monotonic()
         due = step % self.every == 0 if self.every else started >= self._due
-        if self._signal or ((due or step == task.total_steps) and not task.skipped_in_a_row):
+        stop = self._signal
+        if trainer.world_size > 1:  # clocks and signals differ by rank, and asking makes each wait for its GPU
+            asks = task.is_log_step(step) or (self.every and due)
+            votes = from_all_ranks((due, stop)) if asks else [(False, None)]
+            due, stop = votes[0][0], next((vote[1] for vote in votes if vote[1]), None)
+        if stop or ((due or step == task.total_steps) and not task.skipped_in_a_row):
             trainer.save_checkpoint(self.folder / LAST, weights_only=False)
             now = time.monotonic()
             self._due = now + max(MIN_SECONDS_BETWEEN, (now - started) / MAX_SHARE_OF_TIME)
-        if self._signal:
+        if stop:
             log.warning("stopped at step %d; the same command resumes", step)
-            raise TrainingInterrupted(128 + self._signal)
+            raise TrainingInterrupted(128 + stop)
 
     def on_validation_end(self, trainer: pl.Trainer, task: Any) -> None:
         score = task.scores.get(task.monitor, math.nan)
         if score >= self.best_score:
             self.best_score, self.best_step = score, trainer.global_step
-            self.save_model(self.folder / BEST)
+            if trainer.is_global_zero:
+                self.save_model(self.folder / BEST)
         if trainer.state.fn == "fit":
             self._save_if_due(trainer, task)

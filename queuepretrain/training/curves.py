@@ -8,7 +8,7 @@ from queuepretrain.training.run_folder import Run
 
 def plot_curves(run: Run, monitor: str) -> None:
     history = run.history()
-    wanted = ("train/loss", f"val/{monitor}", "train/queue_share")
+    wanted = ("train/loss", f"val/{monitor}", "train/queue_share", "train/caption_loss", "train/click_distance")
     names = [name for name in wanted if any(line.get(name) for line in history)]
     if not names:
         return

@@ -10,9 +10,11 @@ from torch import Tensor
 from queuepretrain.config.finetuning import FinetuneConfig
 from queuepretrain.data.annotated import Annotated
 from queuepretrain.data.annotated_splits import AnnotatedSplits
-from queuepretrain.models.folder import model_card, save_model
+from queuepretrain.data.tokenizer import Tokenizer
+from queuepretrain.models.folder import ModelFolder, model_card, save_model
 from queuepretrain.models.image_tower import ImageTower
-from queuepretrain.models.vision_models import starting_encoder, with_head
+from queuepretrain.models.tower import Tower
+from queuepretrain.models.vision_models import answerer_from, starting_encoder, with_head
 from queuepretrain.training.finetuning import AnnotatedDataModule, FinetuneModule
 from queuepretrain.training.loop import train
 from queuepretrain.training.run_folder import Run
@@ -27,13 +29,21 @@ def run_finetuning(
 ) -> None:
     """`head_start`: a classifier's first weight and bias."""
     torch.manual_seed(config.train.seed)
-    tower = starting_encoder(config.init, config.image)
+    space, network, tokenizer = splits.train.space, None, None
+    description = {"task": config.task, "pooler": config.head.pooler, **space._asdict()}
+    if config.task == "vqa":
+        network, language = answerer_from(config.init, space.classes or [])
+        description |= language
+        tokenizer = Tokenizer.from_folder(ModelFolder(config.init).path, language["text"]["max_tokens"])
+    tower = network.image if network else starting_encoder(config.init, config.image)
     tower.resize(input_size(config, tower, splits.train))
+    tower.set_frames(config.image.frames or 1)
     tower.freeze(config.image.freeze)
-    tower.checkpoint_activations = config.train.checkpoint_activations
-    space = splits.train.space
-    description = {"task": config.task, "pooler": config.head.pooler, "image": tower.description, **space._asdict()}
-    network = with_head(tower, description).train()
+    description["image"] = tower.description
+    network = (network or with_head(tower, description)).train()
+    for part in network.children():
+        if isinstance(part, Tower):
+            part.checkpoint_activations = config.train.checkpoint_activations
     if head_start:
         network.get_submodule("linear").load_state_dict(dict(zip(("weight", "bias"), head_start, strict=True)))
     module = FinetuneModule(config, network, space.classes or [])
@@ -44,18 +54,19 @@ def run_finetuning(
         facts = {
             "Encoder": f"{tower.description['architecture']} at {width}x{height} px",
             "Classes": str(len(module.classes)),
-            "Training": f"{module.global_step} steps of {config.train.batch_size} on {len(splits.train)} images",
+            "Training": f"{module.global_step} steps of {config.train.total_batch} on {len(splits.train)} images",
         }
-        save_model(folder, network, description, model_card(f"Image {config.task} model", facts, module.scores))
+        card = model_card(f"Image {config.task} model", facts, module.scores)
+        save_model(folder, network, description, card | (tokenizer.files() if tokenizer else {}))
 
-    train(run, module, AnnotatedDataModule(config, splits, tower.size), save, "images")
+    train(run, module, AnnotatedDataModule(config, splits, tower, tokenizer), save, "images")
 
 
 def input_size(config: FinetuneConfig, tower: ImageTower, data: Annotated) -> tuple[int, int]:
     """Height and width, rounded so that patches, and the pyramid's coarsest cells, cover the whole image."""
     image = config.image
     wanted = np.array([image.height or image.size or tower.size[0], image.width or image.size or tower.size[1]])
-    if config.task == "classification":
+    if config.task in ("classification", "vqa"):
         step = tower.stride if tower.is_plain_vit and (image.size or image.height) else 1
     else:
         step = tower.stride * (2 if config.task == "detection" else 1)

@@ -1,6 +1,5 @@
 """Fine-tuning, for every task, as a Lightning module and a data module."""
 
-from functools import partial
 from typing import Any
 
 from torch import Tensor
@@ -10,30 +9,28 @@ from queuepretrain.data.annotated_batches import AnnotatedBatches, augment
 from queuepretrain.data.annotated_splits import AnnotatedSplits
 from queuepretrain.data.augment import random_views
 from queuepretrain.data.batches import Batch
-from queuepretrain.data.order import StepLoader, batch_loader
+from queuepretrain.data.loaders import StepLoader
 from queuepretrain.metrics.vision import MAIN_SCORE, VisionScorer
 from queuepretrain.models.heads import VisionModel
+from queuepretrain.training.data_module import CountingDataModule
 from queuepretrain.training.optimizer import parameter_groups
-from queuepretrain.training.pair_data import CountingDataModule
+from queuepretrain.training.ranks import from_all_ranks
 from queuepretrain.training.task import Task
 
 
 class AnnotatedDataModule(CountingDataModule):
-    def __init__(self, config: FinetuneConfig, splits: AnnotatedSplits, size: tuple[int, int]) -> None:
-        super().__init__(splits.skips, config.data.workers)
-        self.loop = config.train
-        self.train = AnnotatedBatches(splits.train, size, config.data.cache_mb)
-        self.val = splits.val and AnnotatedBatches(splits.val, size, 0)
+    def __init__(self, config: FinetuneConfig, splits: AnnotatedSplits, tower: Any, tokenizer: Any) -> None:
+        super().__init__(splits.skips, config.data.workers, config.train)
+        self.train = AnnotatedBatches(splits.train, tower, config.data.cache_mb, tokenizer)
+        self.val = splits.val and AnnotatedBatches(splits.val, tower, 0, tokenizer)
 
     def train_dataloader(self) -> StepLoader:
-        make_batch = partial(self.train.of_step, batch_size=self.loop.batch_size, seed=self.loop.seed)
-        return StepLoader(make_batch, -(-len(self.train.data) // self.loop.batch_size), *self.loader_options())
+        return self.step_loader(self.train.of_step, len(self.train.data))
 
     def val_dataloader(self) -> Any:
         if not self.val:
             return []
-        plan = self.val.validation_plan(self.loop.batch_size)
-        return batch_loader(self.val.of_validation, plan, *self.loader_options())
+        return self.shared_loader(self.val.of_validation, self.val.validation_plan(self.loop.batch_size), [])
 
 
 class FinetuneModule(Task):
@@ -43,20 +40,19 @@ class FinetuneModule(Task):
         self.monitor = MAIN_SCORE[config.task]
 
     def parameter_groups(self) -> list[dict[str, Any]]:
-        loop, tower = self.config.train, self.network.image
-        decay = 1.0 if self.config.init == "random" else loop.layer_decay
-        head = [p for name, p in self.network.named_parameters() if not name.startswith("image.")]
+        loop, layers = self.config.train, self.network.pretrained_layers()
+        decay, muon = 1.0 if self.config.init == "random" else loop.layer_decay, loop.optimizer == "muon"
+        pretrained = {parameter for layer in layers for parameter in layer}
+        head = [parameter for parameter in self.network.parameters() if parameter not in pretrained]
         groups = parameter_groups(self, head, self.config.head.lr, loop.weight_decay)
-        for depth, layer in enumerate(reversed(tower.layers())):
-            groups += parameter_groups(
-                tower, layer, loop.lr * decay**depth, loop.weight_decay, loop.optimizer == "muon"
-            )
+        for depth, layer in enumerate(reversed(layers)):
+            groups += parameter_groups(self, layer, loop.lr * decay**depth, loop.weight_decay, muon)
         return groups
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
         pixels, targets, image = batch["pixels"], batch["targets"], self.config.image
-        if image.min_crop < 1 or image.flip:
-            views = random_views(len(pixels), image.min_crop, image.flip, pixels.device)
+        if (image.min_crop or 1) < 1 or image.flip:
+            views = random_views(len(pixels), image.min_crop or 1, bool(image.flip), pixels.device)
             pixels, targets = augment(self.config.task, pixels, targets, views)
         loss = self.network.loss(pixels, targets)
         self.record(loss=loss)
@@ -66,8 +62,10 @@ class FinetuneModule(Task):
         self._scorer = VisionScorer(self.config.task, self.classes)
 
     def validation_step(self, batch: Batch, batch_idx: int) -> None:
-        if batch["truths"]:
-            self._scorer.update(self.network.predict(batch["pixels"], batch["sizes"]), batch["truths"])
+        predictions = self.network.predict(batch["pixels"], batch["given"]) if batch["truths"] else []
+        for predicted, truths in from_all_ranks((predictions, batch["truths"])):
+            if truths:
+                self._scorer.update(predicted, truths)
 
     def on_validation_epoch_end(self) -> None:
         if self._scorer.images:

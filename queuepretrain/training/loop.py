@@ -8,13 +8,13 @@ from pathlib import Path
 
 import pytorch_lightning as pl
 import torch
-from pytorch_lightning.plugins.environments import LightningEnvironment
 
 from queuepretrain.errors import TrainingDivergedError, UserError
 from queuepretrain.models.hardware import choose_device, choose_dtype
 from queuepretrain.training.checkpoints import BEST, AtomicCheckpointIO, Checkpoints, newest_whole_checkpoint
 from queuepretrain.training.curves import plot_curves
-from queuepretrain.training.pair_data import CountingDataModule
+from queuepretrain.training.data_module import CountingDataModule
+from queuepretrain.training.ranks import from_all_ranks, is_lost_rank, trainer_options
 from queuepretrain.training.reporting import Reporter
 from queuepretrain.training.run_folder import Run
 from queuepretrain.training.task import Task
@@ -31,13 +31,15 @@ def train(run: Run, task: Task, data: CountingDataModule, save_model: Callable[[
     dtype = choose_dtype(loop.precision, device)
     resume_from = newest_whole_checkpoint(run.checkpoints)
     verb = f"resuming from {resume_from.name}:" if resume_from else "training"
-    log.info("%s %s steps of %d on %s in %s", verb, loop.steps, loop.batch_size, device, str(dtype)[6:])
+    place = f"{loop.ranks} x {device}" if loop.ranks > 1 else device
+    log.info("%s %s steps of %d on %s in %s", verb, loop.steps, loop.total_batch, place, str(dtype)[6:])
     reporter, checkpoints = Reporter(run, unit), Checkpoints(run.checkpoints, loop.checkpoint_every, save_model)
     validates = len(data.val_dataloader()) > 0
+    options = trainer_options(loop, device)
+    options["plugins"].append(AtomicCheckpointIO())
     with _quiet_lightning():
         trainer = pl.Trainer(
             accelerator=device.type,
-            devices=1,
             precision=LIGHTNING_PRECISION[dtype],  # type: ignore[arg-type]
             max_steps=loop.steps or -1,
             val_check_interval=loop.validate_every,
@@ -46,17 +48,19 @@ def train(run: Run, task: Task, data: CountingDataModule, save_model: Callable[[
             num_sanity_val_steps=0,
             inference_mode=False,
             callbacks=[reporter, checkpoints],
-            plugins=[AtomicCheckpointIO(), LightningEnvironment()],
             logger=False,
             enable_checkpointing=False,
             enable_progress_bar=False,
             enable_model_summary=False,
             default_root_dir=run.path,
+            **options,
         )
         try:
             trainer.fit(task, datamodule=data, ckpt_path=resume_from)
-            if validates and not (task.scores and run.was_validated_at(trainer.global_step)):
+            if validates and task.scored_at != trainer.global_step:
                 trainer.validate(task, datamodule=data, verbose=False)
+            for lost in from_all_ranks(data.skips.lost):
+                data.skips.lost |= lost
         except TrainingDivergedError as error:
             kept = f"The last good checkpoint is in {run.checkpoints}" if run.has_progress else "Nothing was saved"
             raise TrainingDivergedError(f"{error}. {kept}") from None
@@ -64,9 +68,16 @@ def train(run: Run, task: Task, data: CountingDataModule, save_model: Callable[[
             raise UserError(
                 "out of GPU memory: lower train.batch_size, or set train.checkpoint_activations=true"
             ) from None
+        except RuntimeError as error:
+            if loop.ranks == 1 or not is_lost_rank(error):
+                raise
+            raise UserError("another rank stopped or fell silent; the same command resumes the run") from None
         finally:
             reporter.close()
-            plot_curves(run, task.monitor)
+            if trainer.is_global_zero:
+                plot_curves(run, task.monitor)
+    if not trainer.is_global_zero:
+        return
     if data.skips.count:
         log.warning("skipped %d of %d images", data.skips.count, data.skips.total)
     if checkpoints.best_step not in (0, loop.steps):

@@ -19,7 +19,7 @@ def parameter_groups(
 ) -> list[dict[str, Any]]:
     """Sort `parameters` of `module` by rule. Only the weights of linear and convolutional layers decay."""
     layers = list(module.modules())
-    tables = {layer.weight for layer in layers if isinstance(layer, nn.Embedding) and layer.sparse}
+    tables = {layer.weight for layer in layers if getattr(layer, "by_rows", getattr(layer, "sparse", False))}
     matrices = {layer.weight for layer in layers if isinstance(layer, nn.Linear | nn.Conv2d)}
     groups = defaultdict(list)
     for parameter in parameters:
@@ -51,7 +51,8 @@ class TowerOptimizer(torch.optim.Optimizer):
 
     def _update(self) -> None:
         live = [[p for p in group["params"] if p.grad is not None] for group in self.param_groups]
-        rows = {p: _sum_repeated_rows(p.grad) for members in live for p in members if p.grad.is_sparse}
+        tables = [p for group, ps in zip(self.param_groups, live, strict=True) if group["rule"] == "rows" for p in ps]
+        rows = {p: _sum_repeated_rows(p.grad if p.grad.is_sparse else p.grad.to_sparse(1)) for p in tables}
         grads = [rows[p][1] if p in rows else p.grad for members in live for p in members]
         norm = torch.nn.utils.get_total_norm(grads, foreach=True)
         loss_scale = getattr(self, "grad_scale", None)

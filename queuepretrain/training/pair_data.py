@@ -1,73 +1,69 @@
-"""The data module for image-text pairs."""
+"""The data module for image-text pairs, and for the links between images that clicks add."""
 
-import os
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import pytorch_lightning as pl
+from torch import Tensor
 
 from queuepretrain.config.derived import derive_pretraining
-from queuepretrain.config.schema import PretrainConfig
-from queuepretrain.data.batches import PairBatches
-from queuepretrain.data.order import StepLoader, batch_loader
-from queuepretrain.data.skips import Skips
-from queuepretrain.data.sources import Splits, read_splits
+from queuepretrain.config.pretraining import PretrainConfig
+from queuepretrain.data.batches import Batch, LinkBatches, PairBatches
+from queuepretrain.data.loaders import StepLoader
+from queuepretrain.data.order import rows_of_step
+from queuepretrain.data.pixel_cache import PixelCache
+from queuepretrain.data.splits import Splits, read_splits
 from queuepretrain.data.tokenizer import Tokenizer
 from queuepretrain.models.dual_encoder import DualEncoder
+from queuepretrain.models.folder import ModelFolder
+from queuepretrain.training.data_module import CountingDataModule
 
 VALIDATION_BATCH = 64
+CAPTIONS_TO_VALIDATE = 1024
 
 
-class CountingDataModule(pl.LightningDataModule):
-    """Counts the unreadable images that batches report, and sizes the loaders for the device."""
-
-    def __init__(self, skips: Skips, workers: int | None) -> None:
-        super().__init__()
-        self.skips, self.workers = skips, workers
-
-    def loader_options(self) -> tuple[int, bool]:
-        """Workers, and whether to pin memory. On a CPU, workers would take cores from the model."""
-        on_gpu = self.trainer is not None and self.trainer.strategy.root_device.type == "cuda"
-        default = min(8, (os.cpu_count() or 2) - 1) if on_gpu else 0
-        return default if self.workers is None else self.workers, on_gpu
-
-    def on_before_batch_transfer(self, batch: Any, dataloader_idx: int) -> Any:
-        if problems := batch.pop("problems"):
-            for problem in problems:
-                self.skips.add(problem)
-            self.skips.enforce_limit()
-        return batch
-
-    def state_dict(self) -> dict[str, Any]:
-        return {"lost": self.skips.lost}
-
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self.skips.lost |= state_dict["lost"]
+def tokenizer_of(config: PretrainConfig, max_tokens: int) -> Tokenizer:
+    if config.init:
+        return Tokenizer.from_folder(ModelFolder(config.init).path, max_tokens)
+    return Tokenizer.from_pretrained(config.text.model, max_tokens)
 
 
 class PairDataModule(CountingDataModule):
     """Reads `config.data`. Its own `config` has the settings that follow from the data filled in."""
 
     def __init__(self, config: PretrainConfig, encoder: DualEncoder, splits: Splits | None = None) -> None:
-        train, val, skips = splits or read_splits(config.data)
-        super().__init__(skips, config.data.workers)
-        self.config = derive_pretraining(config, len(train))
-        self.tokenizer = Tokenizer.from_pretrained(config.text.model, encoder.text.max_tokens)
+        self.splits = splits = splits or read_splits(config)
+        self.config = derive_pretraining(config, splits.samples, splits.has_clips)
+        super().__init__(splits.skips, config.data.workers, self.config.train)
+        self.tokenizer = tokenizer_of(config, encoder.text.max_tokens)
         encoder.text.check_vocabulary(self.tokenizer.backend.get_vocab_size())
-        size, megabytes = encoder.image.size, config.data.cache_mb
-        self.train = PairBatches(train, self.tokenizer, size, megabytes)
-        self.val = val and PairBatches(val, self.tokenizer, size, megabytes - (self.train.pixels.pixels.nbytes >> 20))
+        encoder.image.set_frames(self.config.image.frames or 1)
+        megabytes = config.data.cache_mb
+
+        def cache(images: list[Any]) -> PixelCache:
+            nonlocal megabytes
+            pixels = PixelCache(images, encoder.image.size, megabytes, encoder.image.frames)
+            megabytes -= pixels.pixels.nbytes >> 20
+            return pixels
+
+        self.train = PairBatches(splits.train, self.tokenizer, cache(splits.train.images), splits.parts, splits.stream)
+        wants_links = config.clicks.weight or not splits.parts
+        self.links = LinkBatches(splits.links, cache(splits.links.images)) if splits.links and wants_links else None
+        self.val = splits.val and PairBatches(splits.val, self.tokenizer, cache(splits.val.images))
+
+    def sample_pixels(self, count: int) -> Tensor:
+        total, seed = len(self.train.pairs), self.loop.seed
+        if self.links and not total:
+            return self.links.of_step(0, count // 2, seed)["link_pixels"]
+        return self.train.of_rows(rows_of_step(0, min(count, total), total, seed))["pixels"]
 
     def train_dataloader(self) -> StepLoader:
         loop = self.config.train
-        make_batch = partial(
-            self.train.of_step,
-            batch_size=loop.batch_size,
-            seed=loop.seed,
-            chunk_size=loop.chunk_size,
-            few_shapes=loop.compile,
-        )
-        return StepLoader(make_batch, -(-len(self.train.pairs) // loop.batch_size), *self.loader_options())
+        pairs = partial(self.train.of_step, chunk_size=loop.chunk_size, few_shapes=loop.compile)
+        if self.links is None:
+            return self.step_loader(pairs, self.splits.samples)
+        make_batch = partial(_with_links, pairs, self.links) if self.splits.parts else self.links.of_step
+        return self.step_loader(make_batch, self.splits.samples)
 
     def val_dataloader(self) -> Any:
         if not self.val:
@@ -75,4 +71,13 @@ class PairDataModule(CountingDataModule):
         val, pairs = self.val, self.val.pairs
         plan = val.plan_one_side("image", range(len(pairs.images)), VALIDATION_BATCH)
         plan += val.plan_one_side("text", range(len(pairs.texts)), VALIDATION_BATCH)
-        return batch_loader(val.of_one_side, plan, *self.loader_options())
+        if self.config.objective == "coca":
+            rows = range(0, len(pairs), -(-len(pairs) // CAPTIONS_TO_VALIDATE))
+            plan += val.plan_one_side("both", rows, VALIDATION_BATCH)
+        return self.shared_loader(val.of_one_side, plan, ("image", []))
+
+
+def _with_links(pairs: Callable[..., Batch], links: LinkBatches, step: int, batch_size: int, seed: int) -> Batch:
+    """Half as many links as pairs, which is as many images again."""
+    batch, more = pairs(step, batch_size, seed), links.of_step(step, max(1, batch_size // 2), seed)
+    return batch | more | {"problems": batch["problems"] + more["problems"]}

@@ -4,21 +4,25 @@ from pathlib import Path
 
 import torch
 
-from queuepretrain.config.schema import PretrainConfig
-from queuepretrain.data.sources import Splits
+from queuepretrain.config.pretraining import PretrainConfig
+from queuepretrain.data.splits import Splits
 from queuepretrain.models.dual_encoder import DualEncoder
 from queuepretrain.models.folder import model_card, save_model
+from queuepretrain.training.captioning import CoCaModule, build_coca
+from queuepretrain.training.clicks import ClickModule
 from queuepretrain.training.loop import train
 from queuepretrain.training.pair_data import PairDataModule
 from queuepretrain.training.pretraining import PretrainModule
 from queuepretrain.training.run_folder import Run
 
+MODULES: dict[str, type[PretrainModule]] = {"contrastive": PretrainModule, "coca": CoCaModule, "clicks": ClickModule}
+
 
 def run_pretraining(run: Run, config: PretrainConfig, splits: Splits) -> None:
     torch.manual_seed(config.train.seed)
-    encoder = DualEncoder.from_config(config)
+    encoder = build_coca(config, splits) if config.objective == "coca" else DualEncoder.from_config(config)
     data = PairDataModule(config, encoder, splits)
-    module = PretrainModule(data.config, encoder)
+    module = MODULES[config.objective](data.config, encoder)
     train(run, module, data, lambda folder: save_pretrained(folder, module, data), "pairs")
 
 
@@ -28,9 +32,11 @@ def save_pretrained(folder: str | Path, module: PretrainModule, data: PairDataMo
     facts = {
         "Image tower": f"{encoder.image.description['architecture']} at {config.image.size} px",
         "Text tower": f"{encoder.text.backbone.config.model_type}, {len(encoder.text.layers()) - 1} layers",
-        "Training": f"{module.global_step} steps of {config.train.batch_size} on {len(data.train.pairs)} pairs",
+        "Training": f"{module.global_step} steps of {config.train.total_batch} on {data.splits.samples} pairs",
         "Queue": f"{config.queue.size}, {config.queue.method}",
     }
-    card = model_card("Image-text dual encoder", facts, module.scores)
+    card = model_card("CoCa" if config.objective == "coca" else "Image-text dual encoder", facts, module.scores)
     description = encoder.description | {"temperature": 1 / module.objective.scale.item()}
+    if not data.splits.parts:
+        description["images_only"] = True  # the text tower has not followed the image tower
     save_model(Path(folder), encoder, description, data.tokenizer.files() | card)

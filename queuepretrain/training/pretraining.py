@@ -1,14 +1,16 @@
 """Dual-queue contrastive pretraining as a Lightning module."""
 
 import copy
-from typing import Any
+import itertools
+from collections.abc import Sequence
+from typing import Any, cast
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
-from queuepretrain.config.schema import PretrainConfig
+from queuepretrain.config.pretraining import PretrainConfig
 from queuepretrain.data.augment import apply_views, random_views
 from queuepretrain.data.batches import Batch
 from queuepretrain.errors import TrainingDivergedError, UserError
@@ -18,6 +20,7 @@ from queuepretrain.models.tower import Tower
 from queuepretrain.objectives.contrastive import QueueInfoNCE
 from queuepretrain.training.optimizer import parameter_groups
 from queuepretrain.training.pair_data import PairDataModule
+from queuepretrain.training.ranks import copy_from_first_rank, from_all_ranks, rank_count
 from queuepretrain.training.task import Task
 from queuepretrain.training.warm_start import frozen_features, set_starting_weights
 
@@ -37,7 +40,7 @@ class PretrainModule(Task):
         self.config, self.encoder = config, encoder
         queue = config.queue
         self.objective = QueueInfoNCE(
-            config.embed_dim,
+            len(encoder.image.projection.weight),
             config.queue.size,
             queue.method,
             alpha=queue.alpha,
@@ -47,7 +50,7 @@ class PretrainModule(Task):
         self.averaged = copy.deepcopy(encoder).requires_grad_(False).eval() if queue.method == "momentum" else None
         self._last_sound_step = 0
         self._frozen: dict[str, Tensor] = {}
-        self._embedded: dict[str, dict[int, Tensor]] = {"image": {}, "text": {}}
+        self._embedded: list[tuple[str, list[int], np.ndarray]] = []
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         config, loop = self.config, self.config.train
@@ -58,6 +61,8 @@ class PretrainModule(Task):
         for group in groups:
             if group["rule"] == "rows":
                 group["lr"] = config.text.word_lr or group["lr"]
+        added = [*self.encoder.image.added_parameters(), *self.encoder.text.added_parameters()]
+        groups += parameter_groups(self, added, config.caption.lr, loop.weight_decay)
         heads = [self.encoder.image.projection.weight, self.encoder.text.projection.weight, self.objective.log_scale]
         return groups + parameter_groups(self, heads, loop.lr, loop.weight_decay)
 
@@ -70,6 +75,7 @@ class PretrainModule(Task):
                 self._frozen = frozen_features(self.config, self.encoder, data, self.total_steps)
                 if self.global_step == 0:
                     set_starting_weights(self.config, self.encoder, data, self._frozen)
+                    copy_from_first_rank(self.encoder)
         if self.averaged and self.global_step == 0:
             self.averaged.load_state_dict(self.encoder.state_dict())
         if self.config.train.compile:
@@ -78,12 +84,29 @@ class PretrainModule(Task):
             for tower in (self.encoder.image, self.encoder.text):
                 tower.compile_blocks(mode="reduce-overhead" if graphs else None)
 
-    def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
+    def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
+        super().on_train_batch_start(batch, batch_idx)
         if self.config.train.compile:
             torch.compiler.cudagraph_mark_step_begin()
-        pixels, image = batch["pixels"], self.config.image
+
+    def augmented(self, pixels: Tensor) -> Tensor:
+        image = self.config.image
         if image.min_crop < 1 or image.flip:
-            pixels = apply_views(pixels, random_views(len(pixels), image.min_crop, image.flip, pixels.device))
+            return apply_views(pixels, random_views(len(pixels), image.min_crop, image.flip, pixels.device))
+        return pixels
+
+    def contrast(self, image: Tensor, text: Tensor, ids: Tensor, keys: Sequence[Tensor] = ()) -> Tensor:
+        """Queue InfoNCE over all ranks' pairs. The gather sums the ranks' equal gradients, and DDP averages them."""
+        if rank_count() > 1:
+            features = cast(Tensor, self.all_gather(torch.stack([image, text, *keys], 1), sync_grads=True))
+            image, text, *keys = features.flatten(0, 1).unbind(1)
+            ids = cast(Tensor, self.all_gather(ids)).flatten(0, 1)
+        loss = self.objective(image, text, ids, tuple(key.detach() for key in keys) or None)
+        self.record(contrastive_loss=loss, temperature=1 / self.objective.scale, **self.objective.health)
+        return loss
+
+    def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
+        pixels = self.augmented(batch["pixels"])
         chunks = [(chunk,) for chunk in pixels.split([len(texts.tokens) for texts in batch["texts"]])]
 
         def embed(encoder: DualEncoder) -> tuple[Tensor, Tensor]:
@@ -92,20 +115,22 @@ class PretrainModule(Task):
                 _encode(encoder.text, batch["texts"], self._frozen.get("text"), batch["ids"][:, 1]),
             )
 
-        keys = None
+        keys: Sequence[Tensor] = ()
         if self.averaged:
             with torch.no_grad():
                 averaged, current = list(self.averaged.parameters()), list(self.encoder.parameters())
                 torch._foreach_lerp_(averaged, current, 1 - self.config.queue.momentum)  # type: ignore[arg-type]
                 keys = embed(self.averaged)
-        loss = self.objective(*embed(self.encoder), batch["ids"], keys)
-        self.record(loss=loss, temperature=1 / self.objective.scale, **self.objective.health)
+        loss = self.contrast(*embed(self.encoder), batch["ids"], keys)
+        self.record(loss=loss)
         return loss
 
     def check_health(self, step: int) -> None:
         super().check_health(step)
+        if "spread" not in self.summary:
+            return
         # Collapse is one point, or a tight cluster that stays near chance once the warm-up is over.
-        spread, near_chance = self.summary["spread"], min(2.5 / self.loop.batch_size, 0.6)
+        spread, near_chance = self.summary["spread"], min(2.5 / (self.loop.batch_size * rank_count()), 0.6)
         stuck = spread < CLUSTER_SPREAD and self.summary["batch_accuracy"] < near_chance
         if not stuck or step <= self.loop.warmup * self.total_steps or not self._last_sound_step:
             self._last_sound_step = step
@@ -118,18 +143,22 @@ class PretrainModule(Task):
 
     def validation_step(self, batch: Batch, batch_idx: int) -> None:
         if batch["indices"]:
-            vectors = getattr(self.encoder, batch["side"])(*batch["inputs"]).cpu()
-            self._embedded[batch["side"]].update(zip(batch["indices"], vectors, strict=True))
+            vectors = getattr(self.encoder, batch["side"])(*batch["inputs"]).cpu().numpy()
+            self._embedded.append((batch["side"], batch["indices"], vectors))
+
+    def validation_scores(self) -> dict[str, float]:
+        pairs, dim = self.trainer.datamodule.val.pairs, self.objective.image_queue.features.shape[1]  # type: ignore[attr-defined]
+        vectors = {"image": torch.zeros(len(pairs.images), dim), "text": torch.zeros(len(pairs.texts), dim)}
+        seen = {side: np.zeros(len(table), bool) for side, table in vectors.items()}
+        for side, indices, batch in itertools.chain(*from_all_ranks(self._embedded)):
+            vectors[side][indices], seen[side][indices] = torch.from_numpy(batch), True
+        self._embedded = []
+        rows = pairs.rows[seen["image"][pairs.rows[:, 0]] & seen["text"][pairs.rows[:, 1]]]
+        return retrieval_scores(vectors["image"], vectors["text"], torch.from_numpy(rows)) if len(rows) else {}
 
     def on_validation_epoch_end(self) -> None:
-        images, texts = self._embedded.values()
-        self._embedded = {"image": {}, "text": {}}
-        rows = self.trainer.datamodule.val.pairs.rows  # type: ignore[attr-defined]
-        rows = rows[np.isin(rows[:, 0], list(images)) & np.isin(rows[:, 1], list(texts))]
-        if len(rows):  # Lightning's sanity check stops before the texts
-            blank = torch.zeros(self.config.embed_dim)  # for what no row names
-            vectors = [torch.stack([side.get(i, blank) for i in range(max(side) + 1)]) for side in (images, texts)]
-            self.publish(retrieval_scores(vectors[0], vectors[1], torch.from_numpy(rows)))
+        if scores := self.validation_scores():  # Lightning's sanity check stops before the texts
+            self.publish(scores)
 
 
 def _encode(tower: Tower, chunks: list[Any], frozen: Tensor | None, ids: Tensor) -> Tensor:

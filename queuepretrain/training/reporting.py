@@ -10,6 +10,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 from torch.utils.tensorboard import SummaryWriter
 
+from queuepretrain.config.launch import is_first_rank
 from queuepretrain.files import write_text
 from queuepretrain.models.hardware import peak_memory_mb
 from queuepretrain.training.run_folder import Run
@@ -20,17 +21,20 @@ SECONDS_BETWEEN_PLAIN_LINES = 10
 class Reporter(pl.Callback):
     def __init__(self, run: Run, unit: str) -> None:
         self.run, self.unit = run, unit
-        console = Console(stderr=True, highlight=False)
+        console = Console(stderr=True, highlight=False, quiet=not is_first_rank())
         columns = BarColumn(20), MofNCompleteColumn(), TextColumn("{task.description}"), TimeRemainingColumn()
         self.progress = Progress(*columns, console=console, auto_refresh=False, disable=not console.is_terminal)
         self.board: SummaryWriter | None = None
         self.status = self.score = ""
         self.printed_at = -math.inf
+        self.validated = _validated_steps(run.history())
 
     def on_train_start(self, trainer: pl.Trainer, task: Any) -> None:
         step = trainer.global_step
         kept = [line for line in self.run.history() if line["step"] <= step]  # later steps are about to be redone
-        write_text(self.run.path / "metrics.jsonl", "".join(json.dumps(line) + "\n" for line in kept))
+        self.validated = _validated_steps(kept)
+        if trainer.is_global_zero:
+            write_text(self.run.path / "metrics.jsonl", "".join(json.dumps(line) + "\n" for line in kept))
         self.bar = self.progress.add_task("", total=task.total_steps, completed=step)
         self.progress.start()
         self.mark: tuple[int, float] | None = None
@@ -42,7 +46,7 @@ class Reporter(pl.Callback):
         step, now = trainer.global_step, time.perf_counter()
         if task.is_log_step(step) and self.mark:
             steps_per_second = (step - self.mark[0]) / (now - self.mark[1])
-            rate = steps_per_second * task.loop.batch_size
+            rate = steps_per_second * task.loop.total_batch
             self.mark = (step, now)
             lost = trainer.datamodule.skips.count  # type: ignore[attr-defined]
             costs = {f"{self.unit}_per_second": rate, "peak_memory_mb": peak_memory_mb(task.device)}
@@ -58,7 +62,8 @@ class Reporter(pl.Callback):
 
     def on_validation_end(self, trainer: pl.Trainer, task: Any) -> None:
         step, self.mark = trainer.global_step, None
-        if task.scores and not self.run.was_validated_at(step):
+        if task.scores and step not in self.validated:
+            self.validated.add(step)
             self._write(step, "val", task.scores)
             self.score = f"  {task.monitor} {task.scores[task.monitor]:.4g}"
             self.progress.console.print(f"step {step}{self.score}")
@@ -74,9 +79,15 @@ class Reporter(pl.Callback):
             self.board.close()
 
     def _write(self, step: int, section: str, values: dict[str, float]) -> None:
+        if not is_first_rank():
+            return
         named = {f"{section}/{name}": value for name, value in values.items() if math.isfinite(value)}
         with (self.run.path / "metrics.jsonl").open("a") as file:
             file.write(json.dumps({"step": step, **named}) + "\n")
         self.board = self.board or SummaryWriter(self.run.path / "tensorboard", purge_step=step)
         for name, value in named.items():
             self.board.add_scalar(name, value, step)
+
+
+def _validated_steps(history: list[dict[str, Any]]) -> set[int]:
+    return {line["step"] for line in history if any(key.startswith("val/") for key in line)}

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -10,8 +11,9 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
+from queuepretrain.config.launch import current_launch, is_first_rank
 from queuepretrain.config.loader import flatten, to_yaml
-from queuepretrain.config.schema import RunConfig
+from queuepretrain.config.schema import LoopConfig, RunConfig
 from queuepretrain.errors import UserError
 from queuepretrain.files import write_text
 
@@ -21,8 +23,9 @@ log = logging.getLogger(__name__)
 FREE_TO_CHANGE = {
     "out", "data.workers", "data.cache_mb", "data.max_skipped", "data.train", "data.val", "data.image_root",
     "train.log_every", "train.checkpoint_every", "train.validate_every", "train.accelerator", "train.precision",
-    "train.checkpoint_activations", "train.compile",
+    "train.checkpoint_activations", "train.compile", "train.devices", "train.nodes", "clicks.queries",
 }  # fmt: skip
+BATCH_KEYS = ("train.batch_size", "train.devices", "train.nodes")
 OWN_NAMES = ("config.yaml", "metrics.jsonl", "curves.png", "checkpoints", "tensorboard", "model")
 
 
@@ -62,17 +65,21 @@ class Run:
     @property
     def metrics(self) -> dict[str, float]:
         """The last validation's scores; empty if the run had no validation set."""
-        scored = [{k[4:]: v for k, v in line.items() if k.startswith("val/")} for line in self.history()]
-        return next(filter(None, reversed(scored)), {})
+        return self.last_scores(self.history())
 
-    def was_validated_at(self, step: int) -> bool:
-        return any(line["step"] == step and key.startswith("val/") for line in self.history() for key in line)
+    @staticmethod
+    def last_scores(history: list[dict[str, Any]]) -> dict[str, float]:
+        scored = ({k[4:]: v for k, v in line.items() if k.startswith("val/")} for line in reversed(history))
+        return next(filter(None, scored), {})
 
     def started_with(self) -> dict[str, Any]:
         return json.loads((self.path / "run.json").read_text(encoding="utf-8"))
 
     @contextmanager
     def locked(self) -> Iterator[None]:
+        if not is_first_rank():
+            yield
+            return
         if self.path.is_file():
             raise UserError(f"out={self.path} is a file")
         taken = [name for name in OWN_NAMES if (self.path / name).exists()]
@@ -86,6 +93,19 @@ class Run:
         with lock:
             yield
 
+    def settle_ranks(self, loop: LoopConfig) -> bool:
+        """Take the launcher's ranks, and share out a begun run's batch among them. False if they are yet to start."""
+        if launch := current_launch():
+            loop.devices, loop.nodes = launch.devices, launch.nodes
+        elif loop.nodes > 1:
+            raise UserError("several nodes need a launcher: start the command on each with torchrun or srun")
+        begun = self.started_with()["settings"] if self.has_progress else {}
+        if begun.get("train.batch_size") == loop.batch_size:
+            if _total_batch(begun) % loop.ranks:
+                raise UserError(f"{loop.ranks} ranks cannot share this run's batch of {_total_batch(begun)} evenly")
+            loop.batch_size = _total_batch(begun) // loop.ranks
+        return loop.ranks == 1 or launch is not None
+
     def claim(self, config: RunConfig, data_digest: str) -> bool:
         """Record what this run is, and say if work is left. Refuses a folder that holds a different run's work."""
         settings = flatten(config.model_dump(mode="json"))
@@ -93,7 +113,12 @@ class Run:
             before = self.started_with()
             old = before["settings"]
             keys = {key for key in old.keys() | settings.keys() if ".options." in key} | (old.keys() & settings.keys())
-            changed = [key for key in sorted(keys - FREE_TO_CHANGE) if old.get(key) != settings.get(key)]
+            keys -= FREE_TO_CHANGE | {key for key in keys if key.endswith(".path")}
+            if _total_batch(old) == _total_batch(settings):
+                settings |= {key: old.get(key, 1) for key in BATCH_KEYS}  # as the first command gave them
+            elif old["train.batch_size"] == settings["train.batch_size"]:
+                keys |= set(BATCH_KEYS)
+            changed = [key for key in sorted(keys) if old.get(key) != settings.get(key)]
             differences = [f"{key}={old.get(key)}" for key in changed]
             if before["data"] != data_digest:
                 differences = ["other data"]
@@ -103,6 +128,11 @@ class Run:
         if self.is_finished:
             log.warning("%s has already finished its %d steps; nothing was changed", self.path, settings["train.steps"])
             return False
-        write_text(self.path / "run.json", json.dumps({"settings": settings, "data": data_digest}))
-        write_text(self.path / "config.yaml", to_yaml(config))
+        if is_first_rank():
+            write_text(self.path / "run.json", json.dumps({"settings": settings, "data": data_digest}))
+            write_text(self.path / "config.yaml", to_yaml(config))
         return True
+
+
+def _total_batch(settings: dict[str, Any]) -> int:
+    return math.prod(settings.get(key, 1) for key in BATCH_KEYS)

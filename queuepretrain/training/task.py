@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from queuepretrain.config.schema import LoopConfig
 from queuepretrain.errors import TrainingDivergedError, UserError
 from queuepretrain.training.optimizer import TowerOptimizer
+from queuepretrain.training.ranks import rank_count
 
 MAX_SKIPPED_STEPS = 30  # fp16 loss scaling may refuse a dozen in a row while it settles
 
@@ -25,6 +26,7 @@ class Task(pl.LightningModule):
         self.register_buffer("skipped_in_a_row", torch.zeros(()))
         self.summary: dict[str, float] = {}  # means over the last `log_every` steps
         self.scores: dict[str, float] = {}  # of the last validation
+        self.scored_at = -1
         self._recorded: list[dict[str, Tensor]] = []
 
     def parameter_groups(self) -> list[dict[str, Any]]:
@@ -48,12 +50,13 @@ class Task(pl.LightningModule):
         return -(-int(trainer.num_training_batches) // trainer.accumulate_grad_batches) * (trainer.max_epochs or 1)
 
     def setup(self, stage: str) -> None:
-        if self.trainer.world_size > 1:
-            raise UserError("training uses one device: pass devices=1 to the Trainer")
+        for layer in self.modules():
+            if isinstance(layer, nn.Embedding) and self.trainer.world_size > 1:
+                layer.sparse = False  # NCCL cannot reduce a sparse gradient
 
     def configure_optimizers(self) -> TowerOptimizer:
         groups = [group | {"peak_lr": group["lr"]} for group in self.parameter_groups()]
-        return TowerOptimizer(groups, self.loop.clip, self.loop.batch_size)
+        return TowerOptimizer(groups, self.loop.clip, self.loop.batch_size * rank_count())
 
     def configure_gradient_clipping(self, optimizer: Any, gradient_clip_val: Any = None, *_: Any, **__: Any) -> None:
         optimizer.clip = gradient_clip_val or self.loop.clip  # torch's own clipping rejects sparse gradients
@@ -65,7 +68,7 @@ class Task(pl.LightningModule):
     def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
         # Seeding each step from its number is what makes a resumed run draw the same numbers.
         within = batch_idx % self.trainer.accumulate_grad_batches
-        seed = hash((self.loop.seed, self.global_step, within)) % 2**32
+        seed = hash((self.loop.seed, self.global_step, within * self.trainer.world_size + self.global_rank)) % 2**32
         torch.default_generator.manual_seed(seed)
         if self.device.type == "cuda":
             torch.cuda.manual_seed(seed)
@@ -73,9 +76,11 @@ class Task(pl.LightningModule):
         for group in self.trainer.optimizers[0].param_groups:
             group["lr"] = group["peak_lr"] * self.lr_share
         self._statistics_before = [buffer.clone() for buffer in self._statistics]
+        self._recorded.append({})
 
     def record(self, **values: Tensor) -> None:
-        self._recorded.append({name: value.detach() for name, value in values.items()})
+        if self._recorded:  # empty outside a Trainer
+            self._recorded[-1] |= {name: value.detach() for name, value in values.items()}
 
     def optimizer_step(self, *args: Any, **kwargs: Any) -> None:
         super().optimizer_step(*args, **kwargs)
@@ -102,7 +107,7 @@ class Task(pl.LightningModule):
         self.check_health(self.global_step + 1)
 
     def publish(self, scores: dict[str, float]) -> None:
-        self.scores = scores
+        self.scores, self.scored_at = scores, self.global_step
         self.log_dict({f"val/{name}": value for name, value in scores.items()})
 
 

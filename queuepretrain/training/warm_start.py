@@ -6,8 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from queuepretrain.config.schema import PretrainConfig
-from queuepretrain.data.order import batch_loader, rows_of_step
+from queuepretrain.config.pretraining import PretrainConfig
 from queuepretrain.models.dual_encoder import DualEncoder
 from queuepretrain.models.random_start import fit_patch_embedding
 from queuepretrain.objectives.cca import canonical_projections
@@ -29,12 +28,14 @@ def frozen_features(
     They are computed afresh by each process, in a fixed order, so they are never stale and a resumed run has the same.
     """
     pairs, image, features = data.train.pairs, config.image, {}
-    uses = steps * config.train.batch_size + len(_closed_form_rows(config, data))
+    if config.objective == "coca" or data.links or data.train.stream:  # these need more than one vector an item
+        return {}
+    uses = steps * config.train.batch_size + len(_closed_form_rows(config, encoder, data))
     for side, count in zip(SIDES, (len(pairs.images), len(pairs.texts)), strict=True):
         tower = getattr(encoder, side)
         augmented = side == "image" and (image.min_crop < 1 or image.flip)
         fits = 4 * count * tower.width <= config.data.cache_mb * 2**20
-        if tower.is_frozen and fits and not augmented and uses >= count:
+        if tower.is_frozen and not tower.added_parameters() and fits and not augmented and uses >= count:
             log.info("encoding %d %ss once with the frozen tower", count, side)
             features[side] = _pooled(encoder, data, side, np.arange(count))
     if "image" in features:
@@ -46,12 +47,11 @@ def set_starting_weights(
     config: PretrainConfig, encoder: DualEncoder, data: PairDataModule, known: dict[str, Tensor]
 ) -> None:
     image, pairs = encoder.image, data.train.pairs
-    if not config.image.pretrained and image.is_plain_vit and not image.is_frozen:
-        count = min(len(pairs), max(32, PATCHES_TO_FIT // image.backbone.patch_embed.num_patches))
-        sample = data.train.of_rows(rows_of_step(0, count, len(pairs), config.train.seed))
+    if not (config.init or config.image.pretrained) and image.is_plain_vit and not image.is_frozen:
+        sample = data.sample_pixels(max(32, PATCHES_TO_FIT // image.backbone.patch_embed.num_patches))
         with torch.autocast(image.mean.device.type, enabled=False):
-            fit_patch_embedding(image, sample["pixels"].to(image.mean.device))
-    if rows := _closed_form_rows(config, data):
+            fit_patch_embedding(image, sample.to(image.mean.device))
+    if rows := _closed_form_rows(config, encoder, data):
         log.info("fitting the projections on %d pairs", len(rows))
         sides = []
         for side, ids in zip(SIDES, pairs.rows[rows].T, strict=True):
@@ -61,15 +61,16 @@ def set_starting_weights(
         if finite.sum() >= MIN_CLOSED_FORM_PAIRS:
             centers = [side[finite].mean(0) for side in sides]
             centred = [side[finite] - center for side, center in zip(sides, centers, strict=True)]
-            maps = canonical_projections(centred[0], centred[1], config.embed_dim)
+            maps = canonical_projections(centred[0], centred[1], len(image.projection.weight))
             for tower, center, rows_of_map in zip((image, encoder.text), centers, maps, strict=True):
                 tower.projection.start_from(center, rows_of_map)
 
 
-def _closed_form_rows(config: PretrainConfig, data: PairDataModule) -> list[int]:
+def _closed_form_rows(config: PretrainConfig, encoder: DualEncoder, data: PairDataModule) -> list[int]:
     total = len(data.train.pairs)
     count = min(config.train.closed_form_pairs, total)
-    if count < MIN_CLOSED_FORM_PAIRS or not (config.image.pretrained and config.text.pretrained):
+    pretrained = config.init or (config.image.pretrained and config.text.pretrained)
+    if count < MIN_CLOSED_FORM_PAIRS or encoder.is_aligned or not pretrained:
         return []
     return np.random.default_rng(config.train.seed).permutation(total)[:count].tolist()
 
@@ -82,7 +83,7 @@ def _pooled(encoder: DualEncoder, data: PairDataModule, side: str, items: np.nda
     features = torch.full((len(items), tower.width), torch.nan, device=device)
     tower.eval()
     plan = data.train.plan_one_side(side, items.tolist(), ITEMS_AT_ONCE[side])
-    for batch in batch_loader(data.train.of_one_side, plan, *data.loader_options()):
+    for batch in data.loader(data.train.of_one_side, plan):
         batch = data.transfer_batch_to_device(data.on_before_batch_transfer(batch, 0), device, 0)
         if batch["indices"]:
             features[np.searchsorted(items, batch["indices"])] = tower.pooled(*batch["inputs"]).float()

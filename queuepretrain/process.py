@@ -1,4 +1,4 @@
-"""Whole-process tuning, which only the command line may do: a library must leave its host's process alone."""
+"""Whole-process tuning, for the command line and the server's jobs: a library must leave its host alone."""
 
 import atexit
 import ctypes

@@ -1,0 +1,3 @@
+# micro on a search log, or on the output of `data clicks`.
+preset: micro
+objective: clicks

@@ -1,0 +1,5 @@
+# CoCa on distilled DeiT-small and RoBERTa-base, whose upper six layers read the image.
+preset: deit_roberta
+objective: coca
+caption:
+  lr: 5e-4

@@ -1,0 +1,173 @@
+"""The settings of `pretrain`, for each of its objectives."""
+
+from typing import Literal
+
+from pydantic import Field, model_validator
+
+from queuepretrain.config.schema import DataConfig, Freeze, Location, LoopConfig, Options, RunConfig, Section, Source
+
+MAX_QUEUE_SIZE = 4_194_304
+
+
+class ExtraSource(Section):
+    path: Source
+    """A further training set: captioned pairs, or labelled images."""
+    weight: float | None = Field(default=None, gt=0, lt=1)
+    """Its share of the samples. Default: in proportion to its rows. `data.train` gets what is left."""
+    image_column: str | None = None
+    """As `data.image_column`."""
+    text_column: str | None = None
+    """As `data.text_column`."""
+    label_column: str | None = None
+    """Train on this column's labels, as text."""
+
+
+class PairDataConfig(DataConfig):
+    train: Source | None = None  # type: ignore[assignment]
+    """The training set. Required."""
+    val: Source | None = None  # type: ignore[assignment]
+    """The validation set. Default: a slice held out of `data.train`."""
+    sources: dict[str, ExtraSource] = {}
+    label_template: str = Field(default="a photo of a {}", pattern=r"\{\}")
+    """How a class label becomes a caption."""
+
+    @model_validator(mode="after")
+    def _leaves_a_share(self) -> "PairDataConfig":
+        if sum(source.weight or 0 for source in self.sources.values()) >= 1:
+            raise ValueError("the weights of data.sources are shares of the samples, and must add up to less than 1")
+        return self
+
+
+class TowerConfig(Section):
+    pretrained: bool = True
+    """Start from the published weights; false starts from random ones."""
+    options: Options = {}
+    """Changes to the architecture, passed to timm or to the transformers config."""
+    freeze: Freeze = 0
+    """Freeze the embeddings and this many blocks above them, or `all`. The projection always trains."""
+    lr: float | None = Field(default=None, gt=0)
+    """This tower's peak learning rate. Default: `train.lr`."""
+
+
+class ImageConfig(TowerConfig):
+    model: str = "deit_small_distilled_patch16_224.fb_in1k"
+    """A timm name, a hub repository or a timm folder."""
+    size: int = Field(default=224, ge=16, le=2048)
+    """Images are resized to this many pixels a side."""
+    min_crop: float = Field(default=1.0, gt=0, le=1)
+    """Training crops keep between this share of the area and all of it. 1 turns cropping off."""
+    flip: bool = False
+    """Mirror half of the training images. Off, because captions may say left or right."""
+    patch_drop: float = Field(default=0.0, ge=0, lt=1)
+    """Share of a ViT's patches left out in training."""
+    frames: int | None = Field(default=None, ge=1, le=64)
+    """Frames taken from each clip. Default: 4 if most of the training set is clips, else 1."""
+
+
+class TextConfig(TowerConfig):
+    model: str = "FacebookAI/roberta-base"
+    """A hub name or a transformers folder, with its tokenizer."""
+    max_tokens: int = Field(default=64, ge=3)
+    """Longer texts are cut."""
+    dropout: float = Field(default=0.0, ge=0, lt=1)
+    """Dropout inside the tower."""
+    word_lr: float | None = Field(default=None, gt=0)
+    """Peak learning rate of the word table's rows. Default: the tower's."""
+
+
+class QueueConfig(Section):
+    size: int | None = Field(default=None, ge=0, le=MAX_QUEUE_SIZE)
+    """Pairs kept as negatives; 0 is in-batch InfoNCE. Default: from the size of the data."""
+    method: Literal["corrected", "plain", "momentum"] = "corrected"
+    """How the queue enters the gradient."""
+    alpha: float = Field(default=1.0, ge=0)
+    """`corrected`: the weight of what the queue teaches beyond the batch."""
+    agreement: float = Field(default=1.0, ge=0)
+    """`corrected`: how hard an image and its text are pushed to rank the queued pairs alike."""
+    momentum: float = Field(default=0.99, ge=0, lt=1)
+    """`momentum`: the decay of the averaged towers."""
+
+
+class LossConfig(Section):
+    temperature: float = Field(default=0.1, ge=0.01, le=1)
+    """Similarities are divided by this."""
+    learn_temperature: bool = False
+    """Learn it from the batch's own pairs."""
+    decoupled: bool = False
+    """Leave the partner out of the denominator (decoupled contrastive loss)."""
+
+
+class CaptionConfig(Section):
+    weight: float = Field(default=2.0, gt=0)
+    """Of the caption loss."""
+    contrastive_weight: float = Field(default=1.0, ge=0)
+    """Of the contrastive loss."""
+    layers: int | None = Field(default=None, ge=1)
+    """How many of the text model's upper layers read the image. Default: half."""
+    pooler: Literal["attention", "patches"] = "attention"
+    """Cascaded attentional poolers; or the decoder reads every patch, and the image's embedding is their mean."""
+    queries: int = Field(default=64, ge=1, le=1024)
+    """Tokens that the first pooler gives the decoder."""
+    vocabulary: Literal["seen", "all"] = "seen"
+    """The tokens that can be generated: those of the training captions, which is far faster, or the tokenizer's."""
+    lr: float = Field(default=1e-3, gt=0)
+    """Peak learning rate of the new parts: poolers, cross-attention and the output layer."""
+
+
+class ClickConfig(Section):
+    weight: float = Field(default=1.0, ge=0)
+    """Of the distance term, beside InfoNCE."""
+    co_click: float = Field(default=1.0, ge=0)
+    """Coefficient of the co-click rate."""
+    similar_click: float = Field(default=1.0, ge=0)
+    """Coefficient of the similar-image click rate."""
+    distance: Literal["euclidean", "cosine"] = "euclidean"
+    """Between the two images' embeddings."""
+    prior_showings: float = Field(default=5.0, ge=0)
+    """Each rate is counted as if it had this many more showings with no click, so that thin evidence weighs little."""
+    min_showings: int = Field(default=1, ge=1)
+    """When `data.train` is a log, rates from fewer showings are left out."""
+    queries: Location | None = None
+    """When `data.train` holds pairs, the query-image table. Default: the one that `data clicks` wrote beside them."""
+
+
+class TrainConfig(LoopConfig):
+    chunk_size: int | None = Field(default=None, ge=1)
+    """Exact gradient caching: encode the batch twice, this many pairs at a time."""
+    memory_gb: float | None = Field(default=None, gt=0)
+    """Use the largest batch that fits this much GPU memory, in place of `train.batch_size`."""
+    compile: bool = False
+    """Run the towers through `torch.compile`, with CUDA graphs on a GPU."""
+    closed_form_pairs: int = Field(default=8192, ge=0)
+    """With two pretrained towers, fit both projections on this many pairs before step 1. 0 turns it off."""
+
+
+class PretrainConfig(RunConfig):
+    objective: Literal["contrastive", "coca", "clicks"] = "contrastive"
+    """Queue InfoNCE alone, with a caption loss, or with a distance loss from search clicks. The presets set it."""
+    init: Location | None = None
+    """A pretraining run to start from. Its towers, tokenizer and embedding length replace the preset's."""
+    embed_dim: int = Field(default=256, ge=2, le=8192)
+    """Length of an embedding."""
+    data: PairDataConfig = Field(default_factory=PairDataConfig)
+    image: ImageConfig = Field(default_factory=ImageConfig)
+    text: TextConfig = Field(default_factory=TextConfig)
+    queue: QueueConfig = Field(default_factory=QueueConfig)
+    loss: LossConfig = Field(default_factory=LossConfig)
+    caption: CaptionConfig = Field(default_factory=CaptionConfig)
+    clicks: ClickConfig = Field(default_factory=ClickConfig)
+    train: TrainConfig = Field(default_factory=TrainConfig)
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> "PretrainConfig":
+        train = self.train
+        if train.total_batch < 2:
+            raise ValueError("train.batch_size must be at least 2: a pair needs a fresh negative")
+        for name, section, objective in (("caption", self.caption, "coca"), ("clicks", self.clicks, "clicks")):
+            if self.objective != objective and section.model_dump() != type(section)().model_dump():
+                raise ValueError(f"{name}.* settings need objective={objective}, as the {objective} presets have")
+        if self.objective != "contrastive" and (train.chunk_size or train.memory_gb or self.queue.method == "momentum"):
+            raise ValueError("train.chunk_size, train.memory_gb and queue.method=momentum need objective=contrastive")
+        if train.memory_gb and train.ranks > 1:
+            raise ValueError("train.memory_gb is for one device: find the batch there, then set train.batch_size")
+        return self

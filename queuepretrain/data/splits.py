@@ -1,0 +1,139 @@
+"""What a pretraining run trains and validates on, from all of its sources."""
+
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from queuepretrain.config.pretraining import ExtraSource, PairDataConfig, PretrainConfig
+from queuepretrain.config.schema import ReadConfig
+from queuepretrain.data import remote
+from queuepretrain.data.clips import mostly_clips
+from queuepretrain.data.copies import count_shared, originals
+from queuepretrain.data.labels import read_labelled, split_folder
+from queuepretrain.data.links import Links, read_clicks
+from queuepretrain.data.order import Part
+from queuepretrain.data.pairs import ImageFile, Pairs, held_out
+from queuepretrain.data.shards import find_shards
+from queuepretrain.data.skips import Skips
+from queuepretrain.data.sources import read_pairs
+from queuepretrain.data.stream import ShardStream
+from queuepretrain.errors import NoCaptionsError, UserError
+
+log = logging.getLogger(__name__)
+
+MAX_INDEXED_SAMPLES = 50_000  # local shards with more are streamed
+
+
+@dataclass(frozen=True)
+class Splits:
+    train: Pairs  # with a stream, its first samples and the other sources
+    val: Pairs | None
+    skips: Skips
+    parts: list[Part]  # what training draws from; a stream's rows are numbered after `train`'s
+    stream: ShardStream | None = None
+    links: Links | None = None
+
+    @property
+    def samples(self) -> int:
+        return sum(part.count for part in self.parts) or len(self.links or ())
+
+    @property
+    def has_clips(self) -> bool:
+        return mostly_clips(self.train.images or (self.links.images if self.links else []))
+
+    def digest(self) -> str:
+        return "".join(part.digest() for part in (self.train, self.val, self.stream, self.links) if part)
+
+
+def read_splits(config: PretrainConfig) -> Splits:
+    """Less the missing files. In training, copies of an image share one id."""
+    data, skips = config.data, Skips(config.data.max_skipped)
+    if data.train is None:
+        raise UserError("data.train is required: name a table, a folder or shards")
+    links = stream = val = None
+    if config.objective == "clicks":
+        main, links = read_clicks(data.train, data, config.clicks, skips)
+    elif stream := _stream_of(data.train, data, skips):
+        val = None if data.val else stream.hold_out(data.holdout)
+        main = stream.head()
+    else:
+        main = _read_source(data.train, data, data, skips, is_main=True)
+    sets = [main, *(_read_source(s.path, _reading(data, s), data, skips) for s in data.sources.values())]
+    if data.val:
+        val = _read_source(data.val, data, data, skips, is_main=True)
+
+    indexed = [image for pairs in sets[bool(stream) :] for image in pairs.images] + (links.images if links else [])
+    first = originals(indexed + (val.images if val and data.val else []), skips)
+    skips.enforce_limit()
+    kept: dict[ImageFile, ImageFile] = {image: first[image] for image in indexed if image in first}
+    if val and data.val:
+        if shared := count_shared(first, indexed, val.images):
+            log.warning("%d validation images are also in the training set, which flatters the recall", shared)
+    elif not stream and len(main):
+        whole = main.renamed(kept)
+        held = held_out(len(whole.images), data.holdout)
+        val = whole.select(held[whole.rows[:, 0]]) if held.any() else None
+        unseen = set(val.images if val else ())
+        kept = {image: original for image, original in kept.items() if original not in unseen}
+    sets = [pairs if stream and pairs is main else pairs.renamed(kept) for pairs in sets]
+    train, links = Pairs.joined(sets), links and links.renamed(kept)
+    if (len(train) or not links) and (len(train.images) < 2 or len(train.texts) < 2):
+        raise UserError(f"{data.train} needs at least two different images and captions to contrast")
+    return Splits(train, val, skips, _parts(sets, stream, data), stream, links or None)
+
+
+def _stream_of(source: Path | str, config: ReadConfig, skips: Skips) -> ShardStream | None:
+    if not (shards := find_shards(source)):
+        return None
+    damage = Skips(quiet=True)
+    stream = ShardStream(shards, config.encoding, damage)
+    if not len(stream) or (len(stream) <= MAX_INDEXED_SAMPLES and not remote.is_url(source)):
+        return None
+    skips.total += len(stream) + damage.count
+    skips.add_all(list(damage.lost.items()))
+    return stream
+
+
+def _reading(data: PairDataConfig, source: ExtraSource) -> ReadConfig:
+    return ReadConfig(encoding=data.encoding, **source.model_dump(exclude={"path", "weight"}))
+
+
+def _read_source(
+    source: Path | str, reading: ReadConfig, data: PairDataConfig, skips: Skips, is_main: bool = False
+) -> Pairs:
+    """Captioned pairs, or labelled images with their labels as text: one label is one text, so no negative."""
+    if not reading.label_column or isinstance(source, str):
+        try:
+            return read_pairs(source, reading, skips)
+        except NoCaptionsError as no_captions:
+            # A main table's captions may only have an unusual name, and its `category` must not stand in for them.
+            if isinstance(source, str) or (is_main and not source.is_dir()):
+                raise
+            failure: UserError | None = no_captions
+    else:
+        failure = None
+    try:
+        images, labels = read_labelled(split_folder(source, "val" if source == data.val else "train"), reading)
+    except UserError as no_labels:
+        raise failure or no_labels from None
+    if failure and len(set(labels)) < 2:
+        raise failure
+    spelling = {label.casefold(): label.replace("_", " ") for label in reversed(labels)}
+    log.info("%s: its %d labels become the text", source, len(spelling))
+    pairs = Pairs.of(images, [data.label_template.replace("{}", spelling[label.casefold()]) for label in labels])
+    skips.total += len(pairs.images)
+    return pairs
+
+
+def _parts(sets: list[Pairs], stream: ShardStream | None, data: PairDataConfig) -> list[Part]:
+    counts = [len(pairs) for pairs in sets]
+    starts = np.cumsum([0, *counts]).tolist()
+    if stream:
+        starts[0], counts[0] = starts[-1], len(stream)
+    weights = [None, *(source.weight for source in data.sources.values())]
+    sources = [source for source in zip(starts, counts, weights, strict=False) if source[1]]
+    left = 1 - sum(weight or 0 for _, _, weight in sources)
+    unweighted = sum(count for _, count, weight in sources if weight is None)
+    return [Part(start, count, weight or left * count / unweighted) for start, count, weight in sources]

@@ -1,0 +1,53 @@
+"""A loaded CoCa: it embeds as a dual encoder does, and writes captions."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import torch
+
+from queuepretrain.config.generation import GenerationConfig
+from queuepretrain.config.loader import validate
+from queuepretrain.data.images import ImageSource
+from queuepretrain.errors import UserError
+from queuepretrain.inference.batching import as_list
+from queuepretrain.inference.embedder import Embedder
+from queuepretrain.models.coca import CoCa
+from queuepretrain.models.generation import generate
+from queuepretrain.models.hardware import inference
+
+BEAMS_AT_ONCE = 256
+
+
+class Captioner(Embedder):
+    @cached_property
+    def network(self) -> CoCa:
+        return self.folder.restore(lambda: CoCa.from_description(self.folder.description)).to(self.device)
+
+    @cached_property
+    def image_tower(self) -> Any:
+        return self.network.image
+
+    @cached_property
+    def text_tower(self) -> Any:
+        return self.network.text
+
+    def caption(self, images: ImageSource | Sequence[ImageSource], **options: Any) -> list[str]:
+        """Options: `beams` (3; 1 is greedy); or `top_k`, `top_p`, `temperature` and `seed`; `prefix`; `max_tokens`."""
+        config, images, network = validate(GenerationConfig, options), as_list(images), self.network
+        end, prompt = self.tokenizer.frame()[1], self.tokenizer.encode([config.prefix.strip()])[0][:-1]
+        if len(prompt) >= self.tokenizer.max_tokens - 1:
+            raise UserError(f"the prefix leaves no room in this model's {self.tokenizer.max_tokens} tokens")
+        chance, captions = torch.Generator(self.device).manual_seed(config.seed), []
+        count = max(1, BEAMS_AT_ONCE // config.beams)
+        with inference(self.device, self.dtype):
+            for start in range(0, len(images), count):
+                waiting: list[torch.Tensor] = []
+                for _, pixels in self.pixel_batches(images[start : start + count]):
+                    context = network.image.context(pixels.to(self.device))
+                    if waiting and context.shape[1] != waiting[0].shape[1]:  # without poolers, a clip has more tokens
+                        captions += generate(network, torch.cat(waiting), prompt, end, config, chance)
+                        waiting = []
+                    waiting.append(context)
+                captions += generate(network, torch.cat(waiting), prompt, end, config, chance)
+        return [self.tokenizer.decode(prompt + caption) for caption in captions]

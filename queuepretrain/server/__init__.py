@@ -1,0 +1,1 @@
+"""The training server: routes, jobs and the page."""

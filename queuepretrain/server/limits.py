@@ -1,0 +1,31 @@
+"""What one request may ask of the server. `serve --limit NAME=N` changes one."""
+
+from pydantic import Field
+
+from queuepretrain.config.schema import Section
+from queuepretrain.errors import UserError
+
+GB, MB = 2**30, 2**20
+
+
+class Limits(Section):
+    upload_gb: float = Field(default=100, gt=0)
+    unpacked_gb: float = Field(default=200, gt=0)
+    files: int = Field(default=5_000_000, gt=0)
+    megapixels: float = Field(default=120, gt=0)
+    steps: int = Field(default=2_000_000, gt=0)
+    waiting_jobs: int = Field(default=100, gt=0)
+    request_mb: float = Field(default=64, gt=0)  # any body but an upload's
+    request_items: int = Field(default=1024, gt=0)  # images, texts or labels in one call to a model
+
+
+class RefusalError(UserError):
+    """With the HTTP status that says why."""
+
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+def past_limit(what: str, name: str, limits: Limits) -> RefusalError:
+    return RefusalError(413, f"{what} past this server's limit, {name}={getattr(limits, name):g}")

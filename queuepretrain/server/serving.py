@@ -1,0 +1,105 @@
+"""Finished models, answering many clients in shared batches."""
+
+import asyncio
+import json
+import threading
+from collections import OrderedDict, defaultdict
+from collections.abc import Callable, Hashable, Sequence
+from concurrent.futures import Future
+from queue import SimpleQueue
+from typing import Any, NamedTuple
+
+import queuepretrain as qp
+from queuepretrain.config.schema import ReadConfig
+from queuepretrain.data.images import ShardMember
+from queuepretrain.server.jobs import Jobs
+
+MODELS_KEPT = 3
+
+Work = Callable[[list[Any]], Sequence[Any]]  # one result for each item
+
+
+class _Call(NamedTuple):
+    kind: Hashable
+    work: Work
+    items: list[Any]
+    future: Future
+
+
+class Batcher:
+    """One thread runs the models. Calls of one kind that arrive while it is busy become its next batch."""
+
+    def __init__(self) -> None:
+        self._calls: SimpleQueue[_Call] = SimpleQueue()
+        threading.Thread(target=self._serve, daemon=True).start()
+
+    async def __call__(self, kind: Hashable, work: Work, items: list[Any]) -> Sequence[Any]:
+        self._calls.put(call := _Call(kind, work, items, Future()))
+        return await asyncio.wrap_future(call.future)
+
+    def _serve(self) -> None:
+        while True:
+            waiting, kinds = [self._calls.get()], defaultdict(list)
+            waiting += [self._calls.get() for _ in range(self._calls.qsize())]
+            for call in waiting:
+                if call.future.set_running_or_notify_cancel():
+                    kinds[call.kind].append(call)
+            for calls in kinds.values():
+                self._run(calls)
+
+    def _run(self, calls: list[_Call]) -> None:
+        try:
+            results, start = calls[0].work([item for call in calls for item in call.items]), 0
+        except Exception as error:
+            if len(calls) == 1:
+                calls[0].future.set_exception(error)
+            else:  # one client's broken image must not fail the others
+                for call in calls:
+                    self._run([call])
+            return
+        for call in calls:
+            call.future.set_result(results[start : start + len(call.items)])
+            start += len(call.items)
+
+
+class Models:
+    """The few that were used last, and the search indexes of their jobs' own images."""
+
+    def __init__(self, jobs: Jobs, device: str) -> None:
+        self.jobs, self.device = jobs, device
+        self._loaded: OrderedDict[str, dict[str, Any]] = OrderedDict()
+        self._loading, self._indexing = threading.Lock(), threading.Lock()
+
+    def _entry(self, job_id: str) -> dict[str, Any]:
+        with self._loading:
+            if job_id not in self._loaded:
+                self._loaded[job_id] = {"model": qp.load(self.jobs.run_of(job_id, finished=True), self.device)}
+            self._loaded.move_to_end(job_id)
+            while len(self._loaded) > MODELS_KEPT:
+                self._loaded.popitem(last=False)
+            return self._loaded[job_id]
+
+    def model(self, job_id: str) -> Any:
+        return self._entry(job_id)["model"]
+
+    def embedder(self, job_id: str) -> Any:
+        if (model := self.model(job_id)).task != "retrieval":
+            raise qp.UserError(f"job {job_id} is a {model.task} model: this needs a pretraining job")
+        return model
+
+    def index(self, job_id: str) -> Any:
+        from queuepretrain.inference.search_index import SearchIndex
+
+        model, entry, folder = self.embedder(job_id), self._entry(job_id), self.jobs.store.folder(job_id)
+        if "index" not in entry:
+            with self._indexing:
+                listed = json.loads((folder / "images.json").read_bytes())
+                files = [
+                    ShardMember(str(folder / path), *rest) if rest else str(folder / path) for path, *rest in listed
+                ]
+                entry.setdefault("index", SearchIndex(model, files, ReadConfig(max_skipped=1), folder / "index"))
+        return entry["index"]
+
+    def forget(self, job_id: str) -> None:
+        with self._loading:
+            self._loaded.pop(job_id, None)

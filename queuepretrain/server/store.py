@@ -1,0 +1,69 @@
+"""The jobs' state, in SQLite. Each job's files are in a folder named by its id."""
+
+import json
+import sqlite3
+import time
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from queuepretrain.errors import UserError
+from queuepretrain.server.limits import RefusalError
+
+FORMAT_VERSION = 1
+SCHEMA = """CREATE TABLE IF NOT EXISTS jobs (
+    number INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT UNIQUE NOT NULL, state TEXT NOT NULL, created REAL NOT NULL,
+    error TEXT, details TEXT NOT NULL)"""
+
+Job = dict[str, Any]  # its `state` is queued, running, finished, failed or cancelled
+
+
+class JobStore:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        for name in ("jobs", "uploads"):
+            (root / name).mkdir(exist_ok=True, mode=0o700)
+        if self._run("PRAGMA user_version")[0][0] > FORMAT_VERSION:
+            raise UserError(f"{root} was written by a newer release: upgrade queuepretrain")
+        self._run(SCHEMA)
+        self._run(f"PRAGMA user_version = {FORMAT_VERSION}")
+
+    def _run(self, statement: str, *values: Any) -> list[sqlite3.Row]:
+        with closing(sqlite3.connect(self.root / "jobs.sqlite", timeout=30)) as database, database:
+            database.row_factory = sqlite3.Row
+            return database.execute(statement, values).fetchall()
+
+    def folder(self, job_id: str) -> Path:
+        return self.root / "jobs" / job_id
+
+    def add(self, job_id: str, details: dict[str, Any]) -> None:
+        insert = "INSERT INTO jobs (id, state, created, details) VALUES (?, 'queued', ?, ?)"
+        self._run(insert, job_id, time.time(), json.dumps(details))
+
+    def jobs(self, *states: str) -> list[Job]:
+        """Oldest first."""
+        rows = self._run("SELECT * FROM jobs ORDER BY number")
+        return [_job(row) for row in rows if not states or row["state"] in states]
+
+    def get(self, job_id: str) -> Job:
+        if rows := self._run("SELECT * FROM jobs WHERE id = ?", job_id):
+            return _job(rows[0])
+        raise RefusalError(404, f"there is no job '{job_id[:50]}'")
+
+    def move(self, job_id: str, sources: tuple[str, ...], state: str, error: str | None = None) -> bool:
+        """Change its state, if that is one of `sources`."""
+        update = f"UPDATE jobs SET state = ?, error = ? WHERE id = ? AND state IN ({','.join('?' * len(sources))})"
+        return bool(self._run(f"{update} RETURNING id", state, error, job_id, *sources))
+
+    def remove(self, job_id: str) -> None:
+        self._run("DELETE FROM jobs WHERE id = ?", job_id)
+
+    def without_paths(self, message: str) -> str:
+        """Files as the client named them, and no folder of this machine."""
+        parts = message.split(f"{self.root}/")
+        inside = (part.split("/data/", 1)[-1] if part.startswith(("jobs/", "uploads/")) else part for part in parts[1:])
+        return parts[0] + "".join(inside)
+
+
+def _job(row: sqlite3.Row) -> Job:
+    return {key: row[key] for key in ("id", "state", "created", "error")} | json.loads(row["details"])

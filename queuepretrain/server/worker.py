@@ -1,0 +1,88 @@
+"""A job's own process, started in its folder: `check` reads the upload, `train` runs it, `export` converts it."""
+
+import json
+import logging
+import os
+import signal
+import sys
+import threading
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+import queuepretrain as qp
+from queuepretrain.data import boundary
+from queuepretrain.errors import TrainingDivergedError, UserError
+from queuepretrain.process import tune_process
+from queuepretrain.server.archives import unpack
+from queuepretrain.server.inspection import find_training_set, inspect_data
+from queuepretrain.server.limits import Limits
+
+PLAN = "plan.json"
+
+
+def check(limits: Limits) -> dict[str, Any]:
+    plan = json.loads(Path(PLAN).read_bytes())
+    settings, uploads = plan["settings"], sorted(Path("files").glob("[!.]*"))
+    unpack(uploads, Path("data"), _shards(settings, uploads), limits)
+    settings["data.train"] = settings.get("data.train") or str(find_training_set(Path("data")))
+    Path(PLAN).write_text(json.dumps(plan))
+    return inspect_data(plan["verb"], settings, limits, Path("images.json"))
+
+
+def _shards(settings: dict[str, Any], uploads: list[Path]) -> set[str]:
+    """A .tar is a shard if a setting names it, or if no table says what its files are."""
+    named = [str(value).removeprefix("data/") for value in settings.values() if str(value).endswith(".tar")]
+    tars = {path.name for path in uploads if path.suffix == ".tar"}
+    if not settings.get("data.train") and not settings.get("task") and all(map(_has_captions, uploads)):
+        return tars
+    return tars if any(set(name) & set("*{") for name in named) else tars & set(named)
+
+
+def _has_captions(upload: Path) -> bool:
+    from queuepretrain.data.shards import MANIFEST, Shard, index_shard
+
+    if upload.suffix != ".tar":
+        return upload.name == MANIFEST or upload.name.endswith("_stats.json")
+    return any(index_shard(Shard(str(upload)), "latin-1").texts)
+
+
+def train() -> dict[str, Any]:
+    plan = json.loads(Path(PLAN).read_bytes())
+    with FileLock("../../training.lock"):  # a killed server's job may still be writing its checkpoint
+        run = getattr(qp, plan["verb"])(None, **plan["settings"])
+    return {"metrics": run.metrics}
+
+
+def _stop_with_the_server() -> None:
+    os.read(sys.stdin.fileno(), 1)  # returns when the server's end closes, however that died
+    os.kill(os.getpid(), signal.SIGTERM)
+
+
+def main(action: str, argument: str) -> int:
+    """Prints a JSON object: the result, or an `error` that is fit for the client."""
+    tune_process()
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("queuepretrain").setLevel(logging.INFO)
+    os.environ[boundary.VARIABLE] = str(Path("data").resolve())
+    with suppress(OSError):  # when memory runs out, Linux should pick this process and not the server
+        Path("/proc/self/oom_score_adj").write_text("1000")
+    threading.Thread(target=_stop_with_the_server, daemon=True).start()
+    try:
+        match action:
+            case "check":
+                result = check(Limits.model_validate_json(argument))
+            case "train":
+                result = train()
+            case _:
+                result = qp.export("run", argument, f"exports/{argument}")
+    except (UserError, OSError, TrainingDivergedError) as error:
+        result = {"error": str(error), "status": getattr(error, "status", 422)}
+    print(f"\n{json.dumps(result)}", flush=True)
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))

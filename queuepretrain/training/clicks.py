@@ -1,0 +1,29 @@
+"""The click-weighted distance, beside queue InfoNCE, as a Lightning module."""
+
+import torch
+from torch import Tensor
+
+from queuepretrain.data.batches import Batch
+from queuepretrain.objectives.clicks import click_distance
+from queuepretrain.training.pretraining import PretrainModule
+
+
+class ClickModule(PretrainModule):
+    """InfoNCE is between queries and their clicked images; where a log has no text, between the linked images."""
+
+    def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
+        if "link_pixels" not in batch:
+            return super().training_step(batch, batch_idx)
+        clicks, count = self.config.clicks, len(batch.get("ids", ()))
+        pixels = torch.cat([batch[key] for key in ("pixels", "link_pixels") if key in batch])
+        images = self.encoder.image(self.augmented(pixels))
+        first, second = images[count::2], images[count + 1 :: 2]
+        self.objective.both_images = not count
+        if count:
+            contrastive = self.contrast(images[:count], self.encoder.text(*batch["texts"][0]), batch["ids"])
+        else:
+            contrastive = self.contrast(first, second, batch["link_ids"])
+        distance = click_distance(first, second, batch["link_weights"], clicks.distance)
+        loss = contrastive + clicks.weight * distance
+        self.record(loss=loss, click_distance=distance)
+        return loss

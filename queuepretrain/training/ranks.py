@@ -1,0 +1,103 @@
+"""Several devices and nodes: Lightning's DDP under torchrun or SLURM, and what the ranks exchange."""
+
+import logging
+import os
+import signal
+import sys
+import tempfile
+import threading
+from datetime import timedelta
+from pathlib import Path
+from typing import Any, TypeVar
+
+import torch
+from pytorch_lightning.plugins import environments
+from pytorch_lightning.strategies import DDPStrategy
+from torch import Tensor, distributed
+
+from queuepretrain.config.schema import LoopConfig
+from queuepretrain.errors import TrainingDivergedError, TrainingInterrupted, UserError
+from queuepretrain.models.hardware import choose_device
+
+Item = TypeVar("Item")
+
+SILENT_RANK_LIMIT = timedelta(minutes=10)
+
+
+def trainer_options(loop: LoopConfig, device: torch.device) -> dict[str, Any]:
+    if loop.ranks == 1:
+        return {"devices": 1, "plugins": [environments.LightningEnvironment()]}
+    _check_gpus(loop)
+    if "OMP_NUM_THREADS" not in os.environ:
+        torch.set_num_threads(max(1, torch.get_num_threads() // loop.devices))
+    elastic = environments.TorchElasticEnvironment
+    cluster = elastic() if elastic.detect() else environments.SLURMEnvironment(auto_requeue=False)
+    # Every rank pushes the same gathered features, so the queues need no copying from rank 0.
+    strategy = DDPStrategy(timeout=SILENT_RANK_LIMIT, broadcast_buffers=False, find_unused_parameters=True)
+    options = {"devices": loop.devices, "num_nodes": loop.nodes, "sync_batchnorm": device.type == "cuda"}
+    return options | {"strategy": strategy, "plugins": [cluster]}
+
+
+def _check_gpus(loop: LoopConfig) -> None:
+    if choose_device(loop.accelerator).type == "cuda" and loop.devices > torch.cuda.device_count():
+        raise UserError(f"train.devices={loop.devices}, but torch sees {torch.cuda.device_count()} GPUs")
+
+
+def launch_ranks(verb: str, settings: Path, loop: LoopConfig) -> None:
+    """Run the verb on this machine's devices, as `torchrun --standalone` would, and wait for it."""
+    from torch.distributed.elastic.multiprocessing import DefaultLogsSpecs, SignalException, Std
+    from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
+    from torch.distributed.launcher import LaunchConfig, elastic_launch
+
+    _check_gpus(loop)
+    logging.getLogger("torch.distributed.elastic").setLevel(logging.CRITICAL)
+    stops = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
+    handlers = {stop: signal.getsignal(stop) for stop in stops if threading.current_thread() is threading.main_thread()}
+    with tempfile.TemporaryDirectory() as logs:
+        config = LaunchConfig(
+            min_nodes=1, max_nodes=1, nproc_per_node=loop.devices, max_restarts=0, run_id=Path(logs).name,
+            rdzv_backend="c10d", rdzv_endpoint="127.0.0.1:0", local_addr="127.0.0.1",
+            logs_specs=DefaultLogsSpecs(logs, redirects=Std.OUT),
+        )  # fmt: skip
+        try:
+            elastic_launch(config, sys.executable)("-m", "queuepretrain", verb, str(settings))
+        except SignalException as stop:
+            raise TrainingInterrupted(128 + stop.sigval) from None
+        except ChildFailedError as error:
+            codes = {rank: failure.exitcode for rank, failure in error.failures.items()}
+            kind = TrainingDivergedError if TrainingDivergedError.exit_code in codes.values() else UserError
+            rank = min(codes, key=codes.__getitem__)
+            raise kind(f"rank {rank} stopped with exit code {codes[rank]}; the same command resumes") from None
+        finally:
+            for number, handler in handlers.items():
+                signal.signal(number, handler)
+
+
+def is_lost_rank(error: RuntimeError) -> bool:
+    return isinstance(error, distributed.DistError) or "gloo" in str(error).lower()
+
+
+def rank_count() -> int:
+    return distributed.get_world_size() if distributed.is_available() and distributed.is_initialized() else 1
+
+
+def from_all_ranks(item: Item) -> list[Item]:
+    items = [item] * rank_count()
+    if len(items) > 1:
+        distributed.all_gather_object(items, item)
+    return items
+
+
+@torch.no_grad()
+def copy_from_first_rank(module: torch.nn.Module) -> None:
+    """Unlike machines round differently, and DDP keeps weights equal only if they start equal."""
+    if rank_count() > 1:
+        for tensor in module.state_dict().values():
+            distributed.broadcast(tensor, 0)
+
+
+def ranks_mean(value: Tensor) -> Tensor:
+    if rank_count() > 1:
+        distributed.all_reduce(value := value.detach().float().clone())
+        return value / rank_count()
+    return value
