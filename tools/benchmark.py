@@ -22,7 +22,7 @@ from tracks import BATCH_SIZE, TRACKS, read_pairs, track_tables, write_pairs
 
 ADAMW = "--opt-kwargs fused=True"
 MUON = "--opt timm/muon --opt-kwargs adjust_lr_fn=match_rms_adamw --opt-fallback-list *embeddings*"
-BEST_RECALL = {"scratch": f"--lr 1e-3 {MUON}", "pretrained": f"--lr 1e-4 {ADAMW}"}
+BEST_RECALL = {"scratch": f"--lr 2e-3 {MUON}", "pretrained": f"--lr 1e-4 {ADAMW}"}
 FASTEST = {"scratch": f"--lr 2.5e-4 {ADAMW}", "pretrained": f"--lr 1e-4 {ADAMW}"}
 SHORT_RUN_STEPS = {"scratch": 50, "pretrained": 15}
 
@@ -77,7 +77,7 @@ def print_cost_ratios(results: Results, ours: str, theirs: str) -> None:
 
 def quality(options: argparse.Namespace) -> None:
     track = TRACKS[options.track]
-    contenders: dict = {"open_clip, tuned": tuned(BEST_RECALL[options.track])}
+    contenders: dict = {"open_clip, tuned": tuned(" ".join([BEST_RECALL[options.track], *options.peer]))}
     contenders |= {words: words.split() for words in options.ours or [f"train.steps={track.pairs // BATCH_SIZE}"]}
     if options.defaults:
         contenders["open_clip, defaults"] = peer.Recipe("", tuned=False)
@@ -120,7 +120,9 @@ if __name__ == "__main__":
     parser.add_argument("data", type=Path)
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--ours", action="append", default=[], help="a run of ours, as 'key=value ...'")
-    parser.add_argument("--peer", action="append", default=[], help="a further run of the peer, as its flags")
+    parser.add_argument(
+        "--peer", action="append", default=[], help="flags of a further peer run; quality: added to its own"
+    )
     parser.add_argument("--defaults", action="store_true", help="also train the peer at its defaults")
     parser.add_argument("--scorer", type=Path, default=Path(__file__).with_name("score.py"), help="TABLE NPZ -> JSON")
     parser.add_argument("--work", type=lambda name: Path(name).resolve(), default="runs/benchmark")

@@ -45,7 +45,9 @@ def train_ours(preset: str, table: Path, out: Path, seed: int, settings: Sequenc
 
 def train_peer(track: Track, table: Path, out: Path, seed: int, recipe: peer.Recipe) -> dict[str, float]:
     shutil.rmtree(out, ignore_errors=True)
-    model = out.with_name(f"open_clip-{track.preset}-{'tuned' if recipe.tuned else 'default'}")
+    model = out.with_name(
+        f"open_clip-{track.preset}{'-coca' * bool(track.decoder)}-{'tuned' if recipe.tuned else 'default'}"
+    )
     eager = bool(recipe.environment)
     if not model.exists():
         timed([sys.executable, peer.__file__, "folder", json.dumps(vars(track)), model, recipe.tuned, eager])

@@ -47,6 +47,15 @@ def write_model_folder(track: Track, folder: Path, tuned: bool, eager: bool) -> 
     if eager:
         text["hf_model_config"]["_attn_implementation"] = "eager"
     config = {"model_cfg": {"embed_dim": track.embed_dim, "vision_cfg": vision, "text_cfg": text}}
+    if track.decoder:
+        whole, upper = AutoConfig.from_pretrained(folder), track.decoder["layers"]
+        width, heads = whole.hidden_size, whole.num_attention_heads
+        vision |= {"output_tokens": True, "attentional_pool": "cascade", "attn_pooler_heads": 6}
+        vision["attn_pooler_queries"] = track.decoder["queries"]
+        text |= {"output_tokens": True, "width": width, "vocab_size": whole.vocab_size, "pad_id": whole.pad_token_id}
+        text["hf_model_config"] |= {"is_decoder": True, "num_hidden_layers": whole.num_hidden_layers - upper}
+        decoder = {"context_length": 77, "width": width, "heads": heads, "layers": upper}
+        config["model_cfg"] |= {"embed_dim": width, "multimodal_cfg": decoder, "custom_text": True}
     if track.pretrained:
         config["preprocess_cfg"] = {"mean": [0.5] * 3, "std": [0.5] * 3}  # what the ViT was trained with
     (folder / "open_clip_config.json").write_text(json.dumps(config))
@@ -61,6 +70,7 @@ def train_command(track: Track, model: Path, table: Path, out: Path, seed: int, 
         "import functools, sys, open_clip_train.main as m;"
         "m.create_model_and_transforms = functools.partial("
         f"m.create_model_and_transforms, pretrained_text={track.pretrained});"
+        f"sys.path.append({str(Path(__file__).parent)!r}); import peer; peer.one_mlp_a_layer();"
         "m.main(sys.argv[1:])"
     )
     return [
@@ -73,6 +83,23 @@ def train_command(track: Track, model: Path, table: Path, out: Path, seed: int, 
         "--logs", str(out.parent), "--name", out.name,
         *(["--pretrained-image"] if track.pretrained else []), *recipe.flags.split(),
     ]  # fmt: skip
+
+
+def one_mlp_a_layer() -> None:
+    """open_clip's CoCa has a second MLP in each upper layer. Ours has none, so it is taken out of the peer's work."""
+    import torch
+    from open_clip.transformer import MultimodalTransformer
+
+    class Nothing(torch.nn.Module):
+        def forward(self, tokens):
+            return 0
+
+    def without(decoder, *args, **kwargs):
+        build(decoder, *args, **kwargs)
+        for block in decoder.cross_attn:
+            block.ln_2, block.mlp = torch.nn.Identity(), Nothing()
+
+    build, MultimodalTransformer.__init__ = MultimodalTransformer.__init__, without
 
 
 def checkpoint_of(out: Path) -> Path:

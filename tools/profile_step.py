@@ -14,9 +14,9 @@ from torch.nn import functional
 from torch.utils.flop_counter import FlopCounterMode
 
 import queuepretrain as qp
-from queuepretrain.cli.process import tune_process
 from queuepretrain.config.loader import parse_overrides
 from queuepretrain.models.hardware import autocast, choose_dtype
+from queuepretrain.process import tune_process
 
 LARGE_QUEUE = 65_536
 CPU = torch.device("cpu")

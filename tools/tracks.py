@@ -1,7 +1,9 @@
 """The benchmark tracks: towers, budgets and tables, the same for both toolkits."""
 
 import csv
+import itertools
 import random
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -21,6 +23,7 @@ class Track:
     pairs: int  # the peer's budget
     image_options: dict[str, Any] = field(default_factory=dict)
     text_options: dict[str, Any] = field(default_factory=dict)
+    decoder: dict[str, int] = field(default_factory=dict)  # CoCa's `layers` that read the image, and `queries`
 
 
 TRACKS = {
@@ -36,15 +39,24 @@ TRACKS = {
 
 
 def read_pairs(table: Path) -> list[tuple[str, str]]:
+    return [(row["image"], row["caption"]) for row in read_records(table)]
+
+
+def read_records(table: Path) -> list[dict[str, str]]:
+    """Every column, with `image` as an absolute path."""
     with table.open(newline="", encoding="utf-8") as file:
-        return [(str((table.parent / row["image"]).resolve()), row["caption"]) for row in csv.DictReader(file)]
+        return [row | {"image": str((table.parent / row["image"]).resolve())} for row in csv.DictReader(file)]
+
+
+def write_rows(table: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> Path:
+    table.parent.mkdir(parents=True, exist_ok=True)
+    with table.open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows(itertools.chain([header], rows))
+    return table
 
 
 def write_pairs(table: Path, pairs: list[tuple[str, str]]) -> Path:
-    table.parent.mkdir(parents=True, exist_ok=True)
-    with table.open("w", newline="", encoding="utf-8") as file:
-        csv.writer(file).writerows([("image", "caption"), *pairs])
-    return table
+    return write_rows(table, ("image", "caption"), pairs)
 
 
 def track_tables(track: Track, data: Path, work: Path, tuning: bool) -> tuple[Path, Path]:

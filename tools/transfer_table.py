@@ -7,7 +7,6 @@ Nothing here is timed, so each core trains a run of its own. A rerun resumes.
 """
 
 import argparse
-import csv
 import os
 import random
 from collections import defaultdict
@@ -15,6 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from measure import OURS, print_table, spread, timed
+from tracks import read_records, write_rows
 
 import queuepretrain as qp
 
@@ -27,15 +27,12 @@ def few_label_tables(products: Path, work: Path) -> tuple[Path, Path]:
     """Ten training images of each `articleType` that has ten, and the validation images of those types."""
     rows = {split: defaultdict(list) for split in ("train", "val")}
     for split, by_label in rows.items():
-        with (products / f"{split}.csv").open(newline="", encoding="utf-8") as file:
-            for row in csv.DictReader(file):
-                by_label[row["articleType"]].append((products / row["image"]).resolve())
+        for row in read_records(products / f"{split}.csv"):
+            by_label[row["articleType"]].append(row["image"])
     kept = [label for label, images in rows["train"].items() if label and len(images) >= LABELS_A_CLASS]
     rows["train"] = {label: random.Random(0).sample(rows["train"][label], LABELS_A_CLASS) for label in kept}
-    work.mkdir(parents=True, exist_ok=True)
     for split, by_label in rows.items():
-        with (work / f"{split}.csv").open("w", newline="", encoding="utf-8") as file:
-            csv.writer(file).writerows([("image", "label"), *((i, label) for label in kept for i in by_label[label])])
+        write_rows(work / f"{split}.csv", ("image", "label"), ((i, label) for label in kept for i in by_label[label]))
     return work / "train.csv", work / "val.csv"
 
 

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from pydantic import BaseModel
 
 from queuepretrain.config.finetuning import FinetuneConfig
-from queuepretrain.config.schema import PretrainConfig
+from queuepretrain.config.loader import named_sections
+from queuepretrain.config.pretraining import PretrainConfig
 
 INTRODUCTION = """# Settings
 
@@ -23,6 +24,8 @@ def rows(schema: type[BaseModel], prefix: str = "") -> Iterator[str]:
     for name, field in schema.model_fields.items():
         if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
             yield from rows(field.annotation, f"{prefix}{name}.")
+        elif entry := named_sections(field.annotation):
+            yield from rows(entry, f"{prefix}{name}.NAME.")
         else:
             unset = field.is_required() or field.default in (None, {})
             default = "" if unset else f"`{str(field.default).lower() if field.annotation is bool else field.default}`"

@@ -1,0 +1,127 @@
+"""The server on loopback: `submit` against a local run, memory during uploads, and `embed` under load.
+
+    python tools/benchmark_server.py data/products
+
+Clients and server share the machine's cores. Memory is read from /proc, so this needs Linux.
+"""
+
+import argparse
+import http.client
+import os
+import re
+import shutil
+import socket
+import subprocess
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import httpx
+import numpy as np
+from measure import OURS, print_table
+from tracks import read_pairs
+
+import queuepretrain as qp
+from queuepretrain.process import tune_process
+
+TOKEN = "benchmark"
+SECONDS = 4
+
+
+@contextmanager
+def running_server(folder: Path) -> Iterator[tuple[httpx.Client, int]]:
+    shutil.rmtree(folder, ignore_errors=True)
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    os.environ["QUEUEPRETRAIN_TOKEN"] = TOKEN
+    api = httpx.Client(base_url=f"http://127.0.0.1:{port}", headers={"Authorization": f"Bearer {TOKEN}"}, timeout=None)
+    with subprocess.Popen([*OURS, "serve", "--port", str(port), "--folder", folder]) as server, api:
+        try:
+            while server.poll() is None:
+                with suppress(httpx.ConnectError):
+                    api.get("/api/server")
+                    break
+                time.sleep(0.1)
+            yield api, server.pid
+        finally:
+            server.terminate()
+
+
+def peak_mb(pid: int) -> int:
+    return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) >> 10
+
+
+def uploads(api: httpx.Client, pid: int) -> None:
+    rows, block = [["none", "", peak_mb(pid)]], os.urandom(2**20)
+    for megabytes in (100, 1000):
+        upload, started = api.post("/api/uploads").json()["upload"], time.perf_counter()
+        api.put(f"/api/uploads/{upload}/noise.tar", content=iter([block] * megabytes)).raise_for_status()
+        rows.append([f"{megabytes} MB", f"{time.perf_counter() - started:.1f}", peak_mb(pid)])
+    print_table(["upload", "seconds", "server's peak MB"], rows)
+
+
+def load_test(api: httpx.Client, job: str, paths: list[str], clients: int, each: int) -> list[str]:
+    """Bodies are built beforehand and sent by the standard library, so that clients take little from the server."""
+    files = [("images", (Path(path).name, Path(path).read_bytes())) for path in paths]
+    requests = [api.build_request("POST", "/", files=files[i : i + each]) for i in range(0, len(files), each)]
+    bodies = [(request.read(), dict(request.headers)) for request in requests]
+
+    def client(number: int) -> list[float]:
+        connection, times = http.client.HTTPConnection("127.0.0.1", api.base_url.port), []
+        while time.perf_counter() < started + SECONDS:
+            before = time.perf_counter()
+            connection.request("POST", f"/api/jobs/{job}/embed", *bodies[(number + len(times)) % len(bodies)])
+            response = connection.getresponse()
+            response.read()
+            times.append(time.perf_counter() - before if response.status == 200 else np.nan)
+        return times
+
+    started = time.perf_counter()
+    with ThreadPoolExecutor(clients) as pool:
+        times = np.concatenate(list(pool.map(client, range(clients))))
+    rate = each * np.isfinite(times).sum() / (time.perf_counter() - started)
+    return [rate, *(f"{1000 * value:.0f}" for value in np.nanpercentile(times, [50, 95])), np.isnan(times).sum()]
+
+
+def embedding(api: httpx.Client, job: str, model_folder: Path, paths: list[str]) -> None:
+    model, rows = qp.load(model_folder, "cpu"), []
+    model.encode_images(paths)
+    load_test(api, job, paths, 16, 1)
+    for clients, each in ((1, 1), (16, 1), (16, 8)):
+        started = time.perf_counter()
+        model.encode_images(paths * 2)
+        local = 2 * len(paths) / (time.perf_counter() - started)
+        rate, *rest = load_test(api, job, paths, clients, each)
+        rows.append([clients, each, f"{rate:.0f}", f"{local:.0f}", f"{rate / local:.0%}", *rest])
+    print_table(["clients", "images a call", "images/s", "in-process", "share", "median ms", "95th", "errors"], rows)
+
+
+def main(options: argparse.Namespace) -> None:
+    work, train, val = options.work, options.data / "train.csv", options.data / "val.csv"
+    paths = list(dict(read_pairs(val)))[:512]
+    shutil.rmtree(work / "models", ignore_errors=True)
+    with running_server(work / "server") as (api, pid):
+        uploads(api, pid)
+        url, settings, rows = str(api.base_url), {"data.val": val, "train.steps": options.steps}, []
+        trainers = {
+            "submit": lambda out: qp.submit(url, train, out, "micro", **settings),
+            "local": lambda out: qp.pretrain("micro", **settings, data={"train": train}, out=out),
+        }
+        for name, trainer in trainers.items():
+            started, out = time.perf_counter(), work / "models" / name
+            trainer(out)
+            rows.append([name, f"{time.perf_counter() - started:.0f}", qp.evaluate(out, val)["mean_recall"]])
+        print_table(["run", "seconds", "mean recall"], rows)
+        quick = {"train.steps": 1, "train.closed_form_pairs": 0, "data.holdout": 0}
+        embedding(api, qp.submit(url, val, work / "models/tiny", "tiny", **quick)["job"], work / "models/tiny", paths)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--steps", type=int, default=400)
+    parser.add_argument("--work", type=lambda name: Path(name).resolve(), default="runs/benchmark_server")
+    tune_process()
+    main(parser.parse_args())
