@@ -60,6 +60,7 @@ def test_the_rates_equal_a_hand_count(tmp_path, cli):
         ["red shoe", "a.jpg", "2", "2"],
         ["red shoe", "b.jpg", "1", "2"],
     ]
+    assert "no text column" in cli("pretrain", "micro", f"data.train={log}", f"out={tmp_path}/run")[2]
     assert "secret" not in "".join(path.read_text() for path in tmp_path.glob("pairs*"))
     assert rates(log, min_showings=2) == BY_HAND
     assert rates(log, unclicked=True)["b.jpg", "c.jpg"] == [0, 0, 0, 2, 0, 0]
@@ -71,7 +72,7 @@ def test_a_log_as_it_is_really_saved(tmp_path):
         [name.upper().replace("_", " ") for name in HEADER],
         [dict(zip(HEADER, r, strict=True)) for r in LOG],
     )
-    title = [["Clicks, week 3"], [], shouted, *LOG[:4], [""] * 5, [], shouted, *LOG[4:]]
+    title = [["Clicks, week 3"], [], shouted, *LOG[:4], [""] * 5, ["  "], shouted, *LOG[4:]]
     (tmp_path / "log.jsonl").write_text("\n".join(json.dumps({k: v for k, v in r.items() if v}) for r in records))
     parquet.write_table(pyarrow.Table.from_pylist(records), tmp_path / "log [1].parquet")
     logs = [
@@ -209,9 +210,11 @@ def test_precomputed_rates_weigh_by_their_coefficients_and_showings(scenes, tmp_
     a, b, c = (scenes / f"train/{n:05}.png" for n in range(3))
     rows = [
         ["Image A", "Image B", "co_click_rate", "similar_click_rate", "co_showings"],
-        [a, b, "0,5", "", 5],
+        [a, b, "0,5", "", "1.200"],
         [a, c, "100%", "0,25", 0],
     ]
     data = {"train": write_csv(tmp_path / "pairs.csv", rows, delimiter=";")}
-    links = read_splits(qp.pretrain_config("clicks", data=data, clicks={"similar_click": 3})).links
+    links = read_splits(
+        qp.pretrain_config("clicks", data=data, clicks={"similar_click": 3, "prior_showings": 1200})
+    ).links
     assert links.weights.tolist() == [1, 3]

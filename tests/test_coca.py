@@ -159,6 +159,13 @@ def test_sources_mix_by_weight_and_one_label_is_one_text(small, tmp_path):
     assert qp.pretrain("coca_micro", **small, **extra, out=tmp_path / "run").is_finished
 
 
+def test_a_folder_with_both_splits_trains_on_its_training_part(tmp_path):
+    write_classes(tmp_path / "train", 30)
+    write_classes(tmp_path / "val", 9, 1)
+    splits = read_splits(qp.pretrain_config(data={"train": tmp_path, "val": tmp_path}))
+    assert (len(splits.train), len(splits.val)) == (30, 9)
+
+
 def test_a_category_column_never_stands_in_for_captions_unasked(small, images, tmp_path):
     (tmp_path / "t.csv").write_text(
         "image,name,category\n" + "".join(f"{i},x,c{n % 2}\n" for n, i in enumerate(images))
@@ -197,7 +204,7 @@ def test_questions_are_answered_from_the_image(coca, trained, scenes, images, cl
         rows = ["Image;Question;Answer"]
         for number, scene in enumerate(random_scenes(count, seed, (32, 32), most_things=1)):
             image = scenes / split / f"{number:05}.png"
-            rows += [f"{image};on;{scene.background.title() if number % 2 else scene.background}"]
+            rows += [f"{image};on\xa0;{scene.background.title() if number % 2 else scene.background}"]
             rows += [f"{image};a;{scene.things[0].colour}"]
         (tmp_path / f"{split}.csv").write_text("\n".join([*rows, *[f"{images[0]};on;never seen"] * seed]))
     settings = {"task": "vqa", "data": {split: tmp_path / f"{split}.csv" for split in ("train", "val")}}

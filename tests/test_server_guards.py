@@ -77,6 +77,9 @@ def test_tables_name_nothing_outside_the_upload(strict, scenes, photos, tmp_path
     for name in (scenes / "val/00000.png", "../plan.json", "..\\plan.json", f"{strict.url}/a.png", "pipe:true"):
         table = photos["val.csv"] + f"{name},outside\n".encode()
         assert_refused(strict, strict.post_job(photos | {"val.csv": table}), 422, "outside the upload")
+    assert_refused(
+        strict, strict.post_job(photos, settings={"data.train": "{.,.}{.,.}/*.tar"}), 422, "outside the upload"
+    )
     manifest = json.dumps({"shards": [{"name": "../files/a.tar", "samples": 1, "bytes": 1, "held_out": False}]})
     assert_refused(strict, strict.post_job({"manifest.json": manifest}), 422, "outside the upload")
     write_voc(tmp_path)

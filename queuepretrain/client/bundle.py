@@ -3,17 +3,17 @@
 import json
 import os
 import tarfile
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from queuepretrain.config.loader import Settings, validate
+from queuepretrain.config.pretraining import ClickConfig
 from queuepretrain.config.schema import ReadConfig
 from queuepretrain.data import tables
-from queuepretrain.data.click_rates import count_clicks, queries_beside
 from queuepretrain.data.images import find_images
 from queuepretrain.data.labels import label_column
+from queuepretrain.data.links import SIDES, click_tables
 from queuepretrain.data.questions import read_questions
 from queuepretrain.data.shards import find_shards
 from queuepretrain.data.skips import Skips
@@ -22,7 +22,6 @@ from queuepretrain.errors import NoCaptionsError, UserError
 
 CHUNK = 2**20
 COLUMNS = ("image_column", "text_column", "label_column")
-PAIR_COLUMNS = ("image_a", "image_b", "co_click_rate", "similar_click_rate", "co_showings", "similar_showings")
 
 
 class Bundle:
@@ -115,27 +114,11 @@ class Bundle:
 
     def _add_clicks(self, source: Path, reading: ReadConfig, settings: Settings) -> str:
         """A log is counted here, so that no search id leaves this machine."""
-        if not source.is_file():
-            raise UserError(f"{source} does not exist")
-        with tempfile.TemporaryDirectory() as scratch:
-            pairs, queries, root = source, settings.get("clicks.queries") or queries_beside(source), reading.image_root
-            wanted = [tables.Column(name, (name,), required=name in PAIR_COLUMNS[:2]) for name in PAIR_COLUMNS]
-            if not tables.has_columns(source, wanted, reading.encoding):
-                pairs, root = Path(scratch, "pairs.parquet"), source.parent
-                queries, least = queries_beside(pairs), int(settings.get("clicks.min_showings") or 1)
-                count_clicks(source, pairs, root, reading, {"image": reading.image_column}, least)
-            clicks = tables.Column("clicks", ("clicks",), required=False)
-            asked = [tables.image_column(None), tables.text_column(None), clicks]
-            parts = [
-                (pairs, "clicks.jsonl", wanted, PAIR_COLUMNS[:2]),
-                (Path(queries), "clicks.queries.jsonl", asked, ("image",)),
-            ]
-            for path, name, columns, sides in parts:
-                table = tables.read_table(path, columns, reading.encoding) if path.exists() else {}
-                if any(table.values()):
-                    self._add_records(
-                        name, table | {side: resolve_images(table[side], path, root) for side in sides}, sides
-                    )
+        own = {key.removeprefix("clicks."): value for key, value in settings.items() if key.startswith("clicks.")}
+        linked, asked = click_tables(source, reading, validate(ClickConfig, own))
+        self._add_records("clicks.jsonl", linked if linked["image_a"] else dict.fromkeys(linked, ("",)), SIDES)
+        if asked["image"]:
+            self._add_records("clicks.queries.jsonl", asked, ("image",))
         return "clicks.jsonl"
 
     @property

@@ -23,7 +23,7 @@ ARCHIVES = (".zip", ".tar.gz", ".tgz")
 
 def submit(
     url: str,
-    data: str | os.PathLike[str] | None = None,
+    data: str | os.PathLike[str] | dict[str, Any] | None = None,
     out: str | os.PathLike[str] | None = None,
     preset: str | None = None,
     job: str | None = None,
@@ -34,7 +34,7 @@ def submit(
 ) -> dict[str, Any]:
     """Upload `data`, or re-attach to `job`. With `out`, wait and leave the model there; else return the queued job.
 
-    Settings are dotted keys, or nested dicts for sections other than `data`. `token` defaults to QUEUEPRETRAIN_TOKEN.
+    `data` is a path, or the `data` section as a dict. `token` defaults to QUEUEPRETRAIN_TOKEN.
     """
     if (data is None) == (job is None):
         raise UserError("give the data to train on, or --job ID to re-attach, and not both")

@@ -2,7 +2,6 @@
 
 import glob
 import itertools
-import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -71,7 +70,7 @@ def _open(
             role: f"#{n + 1}" for role, n in tables.choose_columns(log, relation.columns, columns).items()
         }
     tables.refuse_spreadsheet(log)
-    # DuckDB reads UTF-8 with one kind of line end and the header first, so the log is copied into that form.
+    # DuckDB reads UTF-8 with one kind of line end and nothing but rows, so the log is copied into that form.
     with tables.decoding_errors(log, encoding), log.open(encoding=encoding) as file:
         lines = list(itertools.islice(file, tables.HEADER_SEARCH_LINES))
         lines[:1] = [line.removeprefix("\ufeff") for line in lines[:1]]
@@ -79,8 +78,7 @@ def _open(
             start, separator, header = tables.find_header(log, lines, columns)
             places, lines = tables.choose_columns(log, header, columns), lines[start + 1 :]
         with copy.open("w", encoding="utf-8", newline="") as clean:
-            clean.writelines(lines)
-            shutil.copyfileobj(file, clean, 2**20)
+            clean.writelines(itertools.filterfalse(str.isspace, itertools.chain(lines, file)))
     path = glob.escape(str(copy))
     if suffix in tables.JSON_SUFFIXES:
         every_key = "SELECT DISTINCT unnest(json_keys(json)) FROM read_json_objects(?, format='auto') ORDER BY 1"
@@ -90,7 +88,7 @@ def _open(
             path, columns={keys[place]: "VARCHAR" for place in places.values()}, format="auto"
         )
         return relation, {role: f"#{n + 1}" for n, role in enumerate(places)}
-    if not lines or not any(line.strip() for line in lines):
+    if not copy.stat().st_size:
         raise UserError(f"{log} has no rows")
     types = {f"c{place}": "VARCHAR" for place in range(len(header))}
     options = {"header": False, "auto_detect": False, "quotechar": '"', "escapechar": '"', "null_padding": False}

@@ -24,7 +24,7 @@ SEARCHES = r"""
     CREATE TABLE asked AS SELECT search, plain, id FROM (SELECT DISTINCT search, query, query_image FROM log)
     JOIN spellings USING (query) LEFT JOIN names ON name = query_image;
     CREATE TABLE searches AS SELECT search, min(plain) AS query, min(id) AS asked,
-        min(plain) <> max(plain) OR min(id) <> max(id) AS is_mixed FROM asked GROUP BY search;
+        min(plain) <> max(plain) OR min(id) <> max(id) AS is_mixed, max(plain) AS other FROM asked GROUP BY search;
     CREATE TABLE shown AS SELECT search, id AS image, bool_or(clicked) AS clicked
     FROM log JOIN names ON name = image GROUP BY ALL;
     DROP TABLE log;
@@ -100,12 +100,15 @@ def count_clicks(
             return counts
     except (duckdb.InvalidInputException, duckdb.IOException, duckdb.ConversionException) as error:
         cause = re.split(r"\n\s*(?:Possible|Try )|\n\n", str(error))[0].replace(str(scratch / "log"), str(log))
-        raise UserError(f"cannot count {log} (lines are numbered from below the header): {cause[:600]}") from None
+        raise UserError(
+            f"cannot count {log} (line numbers leave out any header and blank lines): {cause[:600]}"
+        ) from None
 
 
 def _check_searches(database: Any, log: Path) -> int:
-    if mixed := database.execute("SELECT coalesce(query, '') FROM searches WHERE is_mixed LIMIT 1").fetchone():
-        raise UserError(f"{log}: one search id has several queries ('{mixed[0]}' is one). Is it a session's id?")
+    if mixed := database.execute("SELECT query, other FROM searches WHERE is_mixed LIMIT 1").fetchone():
+        which = f"{mixed[0]!r} and {mixed[1]!r}" if mixed[0] != mixed[1] else "by different images"
+        raise UserError(f"{log}: one search id has several queries, {which}. Is it a session's id?")
     sizes = "SELECT count(*), max(results) FROM (SELECT count(*) AS results FROM shown GROUP BY search)"
     searches, largest = database.execute(sizes).fetchone()
     if not searches:

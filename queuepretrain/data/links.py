@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 MAX_REPEATS = 10  # a query-image pair is a row for each click, up to this
 SIDES = ("image_a", "image_b")
 RATES = {"co_click_rate": "co_showings", "similar_click_rate": "similar_showings"}
+GROUPED_THOUSANDS = re.compile(r"[1-9]\d{0,2}([,.'\s]\d{3})+")
 ESCAPED_FORMULA = re.compile(f"^'(?={FORMULA_START[1:]})")
 
 
@@ -51,30 +52,46 @@ class Links:
         return hashlib.sha256(self.rows.tobytes() + self.weights.round(5).tobytes()).hexdigest()
 
 
-def read_clicks(source: Path | str, reading: ReadConfig, config: ClickConfig, skips: Skips) -> tuple[Pairs, Links]:
-    """`source` is a log, or the pairs that `data clicks` made of one."""
+def click_tables(source: Path | str, reading: ReadConfig, config: ClickConfig) -> tuple[tables.Table, tables.Table]:
+    """The image pairs and the queries, with absolute paths. `source` is a log, or what `data clicks` made of one."""
     if not isinstance(source, Path) or not source.is_file():
         raise UserError(f"{source} is not a file: data.train must be a click log, or the output of `data clicks`")
+    pair_columns = [tables.Column(n, (n,), required=n in SIDES) for n in (*SIDES, *RATES, *RATES.values())]
+    query_columns = [
+        tables.image_column(None),
+        tables.Column("text", ("query", *tables.text_column(None).usual_names)),
+        tables.Column("clicks", ("clicks",), required=False),
+    ]
+    if config.queries and not config.queries.is_file():
+        raise UserError(f"{config.queries} does not exist")
     with tempfile.TemporaryDirectory() as scratch:
         pairs, queries, root = source, config.queries or queries_beside(source), reading.image_root
-        if not tables.has_columns(source, [tables.Column(side, (side,)) for side in SIDES], reading.encoding):
+        if not tables.has_columns(source, pair_columns, reading.encoding):
             pairs, root = Path(scratch, "pairs.parquet"), source.parent
             queries = queries_beside(pairs)
             count_clicks(source, pairs, root, reading, {"image": reading.image_column}, config.min_showings)
-        links = _read_links(pairs, root, reading.encoding, config)
+        linked = tables.read_table(pairs, pair_columns, reading.encoding)
         asked = (
-            _read_queries(queries, root, reading.encoding) if config.queries or queries.exists() else Pairs.of([], [])
+            tables.read_table(queries, query_columns, reading.encoding)
+            if queries.exists()
+            else {"image": [], "text": []}
         )
+    paths, count = resolve_images(linked["image_a"] + linked["image_b"], pairs, root), len(linked["image_a"])
+    linked |= {"image_a": paths[:count], "image_b": paths[count:]}
+    return linked, asked | {"image": resolve_images(asked["image"], queries, root)}
+
+
+def read_clicks(source: Path | str, reading: ReadConfig, config: ClickConfig, skips: Skips) -> tuple[Pairs, Links]:
+    linked, queries = click_tables(source, reading, config)
+    links, asked = _links_of(linked, source, config), _pairs_of(queries, source)
     if not len(asked) and not len(links):
         raise UserError(f"{source} has no click to learn from")
-    log.info("%d query-image pairs and %d image pairs", len(asked), len(links))
+    log.info("%d query-image clicks and %d image pairs", len(asked), len(links))
     skips.total += len({*asked.images, *links.images})
     return asked, links
 
 
-def _read_links(path: Path, root: Path | None, encoding: str, config: ClickConfig) -> Links:
-    names = (*SIDES, *RATES, *RATES.values())
-    table = tables.read_table(path, [tables.Column(n, (n,), required=n in SIDES) for n in names], encoding)
+def _links_of(table: tables.Table, path: Path | str, config: ClickConfig) -> Links:
     if not RATES.keys() & table.keys():
         raise UserError(f"{path} has neither a co_click_rate nor a similar_click_rate column")
     count, rates = len(table["image_a"]), []
@@ -85,37 +102,31 @@ def _read_links(path: Path, root: Path | None, encoding: str, config: ClickConfi
             rate *= shown / (shown + config.prior_showings).clip(1e-9)
         rates.append(rate)
     weights = config.co_click * rates[0] + config.similar_click * rates[1]
-    paths = resolve_images(table["image_a"] + table["image_b"], path, root)
-    rows = [row for row in np.flatnonzero(weights > 0) if paths[row] and paths[count + row]]
+    pairs = list(zip(table["image_a"], table["image_b"], strict=True))
+    rows = [row for row in np.flatnonzero(weights > 0) if all(pairs[row])]
     # Relative to the mean rate, so that `clicks.weight` means the same for a log with few clicks as with many.
     mean = (rates[0] + rates[1])[rows].mean() if rows else 1
-    return Links.of([(paths[row], paths[count + row]) for row in rows], (weights[rows] / mean).astype(np.float32))
+    return Links.of([pairs[row] for row in rows], (weights[rows] / mean).astype(np.float32))
 
 
-def _read_queries(path: Path, root: Path | None, encoding: str) -> Pairs:
-    if not path.is_file():
-        raise UserError(f"{path} does not exist")
-    columns = [
-        tables.image_column(None),
-        tables.text_column(None),
-        tables.Column("clicks", ("clicks",), required=False),
-    ]
-    table = tables.read_table(path, columns, encoding)
-    images, queries = resolve_images(table["image"], path, root), [ESCAPED_FORMULA.sub("", q) for q in table["text"]]
+def _pairs_of(table: tables.Table, path: Path | str) -> Pairs:
+    images, queries = table["image"], [ESCAPED_FORMULA.sub("", str(query)) for query in table["text"]]
     clicks = _numbers(path, "clicks", table.get("clicks", ["1"] * len(images))).clip(max=MAX_REPEATS).astype(int)
     rows = [row for row in np.repeat(np.arange(len(images)), clicks) if images[row] and queries[row]]
     return Pairs.of([images[row] for row in rows], [queries[row] for row in rows])
 
 
-def _numbers(path: Path, column: str, cells: list[str], most: float = 1e18) -> np.ndarray:
-    """A blank is 0. Spreadsheets may write a decimal comma or a percentage."""
+def _numbers(path: Path | str, column: str, cells: list[str], most: float = 1e18) -> np.ndarray:
+    """A blank is 0. Spreadsheets may write a rate with a decimal comma or in %, and a count in groups of thousands."""
     values = np.empty(len(cells))
     for row, cell in enumerate(cells):
         try:
+            if most > 1 and GROUPED_THOUSANDS.fullmatch(cell):
+                cell = re.sub(r"\D", "", cell)
             values[row] = float(cell.replace(",", ".").removesuffix("%") or 0) / (100 if cell.endswith("%") else 1)
             if not 0 <= values[row] <= most:
                 raise ValueError
-        except (ValueError, AttributeError):
+        except (ValueError, AttributeError, TypeError):
             wanted = "a rate from 0 to 1" if most == 1 else "a count"
             raise UserError(f"{path}, row {row + 1}: {column} is '{cell}', not {wanted}") from None
     return values

@@ -75,7 +75,7 @@ def read_coco(source: Path, config: ReadConfig) -> Listing:
             MarkedImage(path, f"{source} ({image['file_name']})", _frame(image), objects.pop(str(image["id"]), []))
             for path, image in zip(paths, coco["images"], strict=True)
         ]
-    except (KeyError, IndexError, TypeError, ValueError) as error:
+    except (KeyError, IndexError, TypeError, ValueError, OverflowError) as error:
         raise UserError(f"{source} is not a whole COCO instances file: {error!r}") from None
     if objects:
         raise UserError(f"{source}: image_id {next(iter(objects))} has annotations, but is not in 'images'")
@@ -110,7 +110,7 @@ def _read_voc(root: Path, listed: Path | None, config: ReadConfig) -> Listing:
                 for item in tree.findall("object")
             ]
             frame = _frame({side: (tree.findtext(f"size/{side}") or "").strip() for side in ("width", "height")})
-        except (ElementTree.ParseError, AttributeError, TypeError, ValueError, FileNotFoundError) as error:
+        except (ElementTree.ParseError, AttributeError, TypeError, ValueError, OverflowError, OSError) as error:
             raise UserError(f"{file} is not a whole Pascal VOC annotation: {error}") from None
         if not (image := by_stem.get(file.stem)):
             name = tree.findtext("filename") or f"{file.stem}.jpg"

@@ -27,7 +27,12 @@ def read_questions(source: Path, config: ReadConfig) -> list[tuple[str, str, str
     if not all(isinstance(cell, str) for cell in table["text"] + table["label"]):
         raise UserError(f"{source}: a row must have one question and one answer, not a list")
     answers = [" ".join(answer.lower().split()) for answer in table["label"]]
-    rows = zip(resolve_images(table["image"], source, config.image_root), table["text"], answers, strict=True)
+    rows = zip(
+        resolve_images(table["image"], source, config.image_root),
+        map(tables.clean_caption, table["text"]),
+        answers,
+        strict=True,
+    )
     if whole := [row for row in rows if all(row)]:
         return whole
     raise UserError(f"{source} has no row with an image, a question and an answer")

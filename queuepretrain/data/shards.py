@@ -1,6 +1,7 @@
 """webdataset shards: finding them, and indexing one so that its samples can be read in any order."""
 
 import glob
+import itertools
 import json
 import os
 import re
@@ -9,12 +10,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from queuepretrain.data import remote
-from queuepretrain.data.boundary import check_name
+from queuepretrain.data.boundary import check_name, is_allowed
 from queuepretrain.data.images import IMAGE_SUFFIXES, VIDEO_SUFFIXES, ShardMember
 from queuepretrain.data.skips import Skips
+from queuepretrain.data.tables import clean_caption
 from queuepretrain.errors import UserError
 
 MANIFEST = "manifest.json"
+MAX_SHARDS = 1_000_000
 END_MARKER_BYTES = 1024
 
 
@@ -51,7 +54,15 @@ def find_shards(source: Path | str) -> list[Shard]:
     else:
         from braceexpand import braceexpand  # webdataset's own expansion would also fill in ${VARIABLES}
 
-        locations = [found for pattern in braceexpand(name) for found in _matches(pattern) or [pattern]]
+        try:
+            patterns = list(itertools.islice(braceexpand(name), MAX_SHARDS + 1))
+        except ValueError:
+            raise UserError(f"{remote.shown(name)} has a brace that is not closed") from None
+        if len(patterns) > MAX_SHARDS:
+            raise UserError(f"{remote.shown(name)} names more than the limit of {MAX_SHARDS} shards")
+        if not all(map(is_allowed, patterns)):
+            raise UserError(f"{name} names shards outside the upload")
+        locations = [found for pattern in patterns for found in _matches(pattern) or [pattern]]
     return [Shard(location, _recorded_count(location)) for location in locations]
 
 
@@ -143,8 +154,3 @@ def _scan(location: str, encoding: str) -> tuple[dict[str, ShardMember], dict[st
     except UnicodeError:
         raise UserError(f"{remote.shown(location)}:{member.name} is not {encoding} text: set data.encoding") from None
     return members, captions, None if whole else "cut short"
-
-
-def clean_caption(text: str) -> str:
-    """Web pages and fixed-width exports leave these, and a tokenizer would make other words of them."""
-    return text.removeprefix("\ufeff").replace("\xa0", " ").replace("\0", "").strip()

@@ -12,7 +12,7 @@ from queuepretrain.data.boundary import check_name, is_allowed
 from queuepretrain.data.copies import originals
 from queuepretrain.data.images import find_images
 from queuepretrain.data.pairs import ImageFile, Pairs
-from queuepretrain.data.shards import clean_caption, find_shards, read_shards
+from queuepretrain.data.shards import find_shards, read_shards
 from queuepretrain.data.skips import Skips
 from queuepretrain.errors import NoCaptionsError, UserError
 
@@ -28,7 +28,7 @@ class Rows(NamedTuple):
 
 def read_rows(source: Path | str, config: ReadConfig, skips: Skips, need_both: bool = True) -> Rows:
     images, texts = _read_any(source, config, skips, need_both)
-    return Rows(images, texts and list(map(clean_caption, texts)))
+    return Rows(images, texts and list(map(tables.clean_caption, texts)))
 
 
 def _read_any(source: Path | str, config: ReadConfig, skips: Skips, need_both: bool) -> Rows:

@@ -19,6 +19,7 @@ from queuepretrain.data.shards import find_shards
 from queuepretrain.data.skips import Skips
 from queuepretrain.data.sources import read_pairs
 from queuepretrain.data.stream import ShardStream
+from queuepretrain.data.tables import tables_in
 from queuepretrain.errors import NoCaptionsError, UserError
 
 log = logging.getLogger(__name__)
@@ -59,10 +60,10 @@ def read_splits(config: PretrainConfig) -> Splits:
         val = None if data.val else stream.hold_out(data.holdout)
         main = stream.head()
     else:
-        main = _read_source(data.train, data, data, skips, is_main=True)
+        main = _read_source(data.train, data, data, skips, "train")
     sets = [main, *(_read_source(s.path, _reading(data, s), data, skips) for s in data.sources.values())]
     if data.val:
-        val = _read_source(data.val, data, data, skips, is_main=True)
+        val = _read_source(data.val, data, data, skips, "val")
 
     indexed = [image for pairs in sets[bool(stream) :] for image in pairs.images] + (links.images if links else [])
     first = originals(indexed + (val.images if val and data.val else []), skips)
@@ -101,21 +102,21 @@ def _reading(data: PairDataConfig, source: ExtraSource) -> ReadConfig:
 
 
 def _read_source(
-    source: Path | str, reading: ReadConfig, data: PairDataConfig, skips: Skips, is_main: bool = False
+    source: Path | str, reading: ReadConfig, data: PairDataConfig, skips: Skips, role: str = "further"
 ) -> Pairs:
     """Captioned pairs, or labelled images with their labels as text: one label is one text, so no negative."""
     if not reading.label_column or isinstance(source, str):
         try:
             return read_pairs(source, reading, skips)
         except NoCaptionsError as no_captions:
-            # A main table's captions may only have an unusual name, and its `category` must not stand in for them.
-            if isinstance(source, str) or (is_main and not source.is_dir()):
+            # The captions may be in a column of an unusual name, or in a folder's table: labels must not stand in.
+            if isinstance(source, str) or (role != "further" and (not source.is_dir() or tables_in(source))):
                 raise
             failure: UserError | None = no_captions
     else:
         failure = None
     try:
-        images, labels = read_labelled(split_folder(source, "val" if source == data.val else "train"), reading)
+        images, labels = read_labelled(split_folder(source, "val" if role == "val" else "train"), reading)
     except UserError as no_labels:
         raise failure or no_labels from None
     if failure and len(set(labels)) < 2:

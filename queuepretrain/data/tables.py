@@ -19,6 +19,7 @@ log = logging.getLogger(__name__)
 
 SEPARATORS = ",\t;|"
 JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
+TABLE_SUFFIXES = (".csv", ".tsv", ".parquet", *JSON_SUFFIXES)
 HEADER_SEARCH_LINES = 50
 MAX_TABLE_BYTES = 4 * 2**30
 NAMES_AN_IMAGE = re.compile(f"({'|'.join(map(re.escape, IMAGE_SUFFIXES + VIDEO_SUFFIXES))})\\b", re.IGNORECASE)
@@ -47,7 +48,7 @@ def image_column(chosen: str | None, required: bool = True) -> Column:
 
 
 def text_column(chosen: str | None, required: bool = True) -> Column:
-    names = ("caption", "text", "title", "captions", "description", "alt_text", "sentence", "txt", "query")
+    names = ("caption", "text", "title", "captions", "description", "alt_text", "sentence", "txt")
     return Column("text", names, chosen, required)
 
 
@@ -77,6 +78,10 @@ def read_table(path: Path, columns: Sequence[Column], encoding: str = "utf-8") -
             return table_of_records(path, read_json(path, encoding), columns)
     refuse_spreadsheet(path)
     return _read_delimited(path, list(io.StringIO(read_text(path, encoding))), columns)
+
+
+def tables_in(folder: Path) -> list[Path]:
+    return [path for path in sorted(folder.glob("[!.]*")) if path.suffix.lower() in TABLE_SUFFIXES]
 
 
 def refuse_spreadsheet(path: Path) -> None:
@@ -241,3 +246,8 @@ def _records(lines: list[str], position: int, separator: str, width: int) -> Ite
 
 def _is_row(line: str, separator: str, width: int) -> bool:
     return line.count(separator) == width - 1 and bool(NAMES_AN_IMAGE.search(line))
+
+
+def clean_caption(text: str) -> str:
+    """Web pages and fixed-width exports leave these, and a tokenizer would make other words of them."""
+    return text.removeprefix("\ufeff").replace("\xa0", " ").replace("\0", "").strip()

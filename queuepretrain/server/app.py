@@ -12,6 +12,7 @@ from fastapi.staticfiles import StaticFiles
 from starlette.requests import ClientDisconnect
 
 from queuepretrain import __version__
+from queuepretrain.config.loader import Settings
 from queuepretrain.errors import UserError
 from queuepretrain.server.guard import Guard
 from queuepretrain.server.job_routes import job_routes
@@ -30,7 +31,7 @@ class _Page(StaticFiles):
         return response
 
 
-def create_app(root: Path, token: str, presets: dict[str, str], limits: Limits, device: str) -> FastAPI:
+def create_app(root: Path, token: str, presets: dict[str, Settings], limits: Limits, device: str) -> FastAPI:
     jobs = Jobs(root, presets, limits)
     models = Models(jobs, device)
 

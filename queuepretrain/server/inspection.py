@@ -10,10 +10,10 @@ from queuepretrain.data import images
 from queuepretrain.data.annotated_splits import read_annotated_splits
 from queuepretrain.data.clips import decoding_problems
 from queuepretrain.data.splits import read_splits
+from queuepretrain.data.tables import tables_in
 from queuepretrain.errors import UserError
 from queuepretrain.server.limits import Limits, past_limit
 
-TABLES = (".csv", ".tsv", ".jsonl", ".json", ".parquet")
 NOT_TABLES = ("manifest.json", "_stats.json", ".queries.csv", ".queries.parquet")
 PROBLEMS_SHOWN = 20
 
@@ -25,7 +25,7 @@ def find_training_set(folder: Path) -> Path:
         raise UserError("the upload is empty")
     if len(entries) == 1 and entries[0].is_dir() and entries[0].name.lower() != "images":
         return find_training_set(entries[0])
-    tables = [path for path in entries if path.suffix.lower() in TABLES and not path.name.endswith(NOT_TABLES)]
+    tables = [path for path in tables_in(folder) if not path.name.endswith(NOT_TABLES)]
     if len(tables) > 1:
         raise UserError(f"the upload has several tables ({', '.join(t.name for t in tables[:5])}): set data.train")
     return tables[0] if tables else folder

@@ -8,9 +8,11 @@ import shutil
 import threading
 import time
 import zipfile
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from queuepretrain.config.loader import Settings
 from queuepretrain.files import atomic, write_text
 from queuepretrain.server.limits import Limits, RefusalError
 from queuepretrain.server.plans import JobRequest, plan_job
@@ -22,7 +24,7 @@ UPLOAD_LIFETIME = 24 * 3600
 
 
 class Jobs:
-    def __init__(self, root: Path, presets: dict[str, str], limits: Limits) -> None:
+    def __init__(self, root: Path, presets: dict[str, Settings], limits: Limits) -> None:
         self.store, self.presets, self.limits = JobStore(root), presets, limits
         self.runner = Runner(self.store)
         self._admission, self._exporting, self._checks = threading.Lock(), threading.Lock(), threading.Semaphore(2)
@@ -88,11 +90,8 @@ class Jobs:
         return Run(self.store.folder(job_id) / "run")
 
     def describe(self, job_id: str) -> Job:
-        job, run = self.store.get(job_id), self.run_of(job_id)
-        history = run.history()
-        losses = [line["train/loss"] for line in history if "train/loss" in line]
-        progress = {"step": history[-1]["step"] if history else 0, "loss": losses[-1] if losses else None}
-        return job | progress | {"metrics": Run.last_scores(history)}
+        job, path = self.store.get(job_id), self.store.folder(job_id) / "run/metrics.jsonl"
+        return job | _progress(path.parent, path.exists() and (path.stat().st_size, path.stat().st_mtime_ns))
 
     def retry(self, job_id: str) -> None:
         self._check_room()
@@ -127,3 +126,11 @@ class Jobs:
                     write_text(digest, hashlib.file_digest(zipped, "sha256").hexdigest())
                 shutil.rmtree(folder / "exports" / form, ignore_errors=True)
         return target, digest.read_text()
+
+
+@lru_cache(maxsize=4096)
+def _progress(run: Path, version: object) -> dict[str, Any]:
+    """Clients ask every second, and a long run's history is read only when it has changed."""
+    history = Run(run).history()
+    loss = next((line["train/loss"] for line in reversed(history) if "train/loss" in line), None)
+    return {"step": history[-1]["step"] if history else 0, "loss": loss, "metrics": Run.last_scores(history)}

@@ -16,7 +16,7 @@ class Limits(Section):
     steps: int = Field(default=2_000_000, gt=0)
     waiting_jobs: int = Field(default=100, gt=0)
     request_mb: float = Field(default=64, gt=0)  # any body but an upload's
-    request_items: int = Field(default=1024, gt=0)  # images, texts or labels in one call to a model
+    request_items: int = Field(default=1000, gt=0, le=1000)  # images, texts or labels in one call to a model
 
 
 class RefusalError(UserError):

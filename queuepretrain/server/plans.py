@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, Field
 
 from queuepretrain.config.finetuning import FinetuneConfig
-from queuepretrain.config.loader import Settings, flatten, merge, read_settings, validate
+from queuepretrain.config.loader import Settings, flatten, merge, validate
 from queuepretrain.config.pretraining import PretrainConfig
 from queuepretrain.errors import UserError
 from queuepretrain.server.limits import Limits, past_limit
@@ -44,16 +44,16 @@ class JobRequest(BaseModel):
     """As on the command line. `data.train` and `data.val` are paths within the upload, and `init` is a job's id."""
 
 
-def plan_job(request: JobRequest, presets: dict[str, str], store: JobStore, limits: Limits) -> dict[str, Any]:
+def plan_job(request: JobRequest, presets: dict[str, Settings], store: JobStore, limits: Limits) -> dict[str, Any]:
     """The job's verb and settings. Paths are relative to its folder, so that the server's folder can move."""
     given = flatten(request.settings)
     verb = "finetune" if given.get("task") else "pretrain"
     preset = None if verb == "finetune" else request.preset or next(iter(presets))
     if preset is not None and preset not in presets:
         raise UserError(f"this server offers the presets {', '.join(presets)}, not '{preset[:50]}'")
-    offered = [read_settings(source) for source in presets.values()]
+    offered = list(presets.values())
     safe = {key: _checked(key, value, offered, store) for key, value in given.items()}
-    settings = merge(read_settings(presets[preset]) if preset else {}, safe) | {"out": "run"}
+    settings = merge(presets[preset] if preset else {}, safe) | {"out": "run"}
     if settings.get("init") and "image.size" not in safe:  # the earlier job's, not the preset's
         settings.pop("image.size", None)
     config = validate(FinetuneConfig if verb == "finetune" else PretrainConfig, settings)
@@ -75,7 +75,7 @@ def _checked(key: str, value: Any, offered: list[Settings], store: JobStore) -> 
         return value
     if f"{section}.{leaf}" in UPLOADED_FILES:
         name = os.path.normpath(str(value).replace("\\", "/"))
-        if os.path.isabs(name) or ":" in name or ".." in name or name.startswith("~"):
+        if os.path.isabs(name) or ":" in name or ".." in Path(name).parts or name.startswith("~"):
             raise UserError(f"{key}={str(value)[:200]}: name a file within the upload")
         return str(Path("data", name))
     if key == "init":

@@ -9,7 +9,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from queuepretrain.config.loader import load_config, parse_overrides, preset_names, validate
+from queuepretrain.config.loader import Settings, parse_overrides, preset_names, read_settings, validate
 from queuepretrain.config.pretraining import PretrainConfig
 from queuepretrain.errors import UserError
 from queuepretrain.extras import require
@@ -34,10 +34,8 @@ def serve(
     from queuepretrain.server.app import create_app
 
     checked = validate(Limits, dict(limits) if isinstance(limits, Mapping) else parse_overrides(limits))
-    offered = {}
-    for source in presets or sorted(preset_names(), key=lambda name: name != DEFAULT_PRESET):
-        load_config(PretrainConfig, source, {})
-        offered[Path(source).stem] = str(source) if source in preset_names() else str(Path(source).resolve())
+    sources = presets or sorted(preset_names(), key=lambda name: name != DEFAULT_PRESET)
+    offered = {Path(source).stem: _offered_settings(source) for source in sources}
     root = Path(folder).expanduser().resolve()
     root.mkdir(parents=True, exist_ok=True)
     try:
@@ -51,6 +49,14 @@ def serve(
         log.warning("serving %s at http://%s:%d", root, host, port)
         app = create_app(root, token, offered, checked, device)
         uvicorn.run(app, host=host, port=port, log_level="warning", timeout_graceful_shutdown=5, timeout_keep_alive=60)
+
+
+def _offered_settings(source: str | os.PathLike[str]) -> Settings:
+    """Jobs run in their own folders, so local models get absolute paths."""
+    settings = read_settings(source)
+    validate(PretrainConfig, settings)
+    local = [key for key in ("image.model", "text.model", "init") if os.path.isdir(settings.get(key) or "")]
+    return settings | {key: os.path.abspath(settings[key]) for key in local}
 
 
 def _stored_token(path: Path) -> str:
