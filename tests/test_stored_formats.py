@@ -1,10 +1,12 @@
 """What users stored with a release must open in every later one. Never regenerate a folder that a release wrote."""
 
+import json
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
+from serving import Server, wait_until
 
 import queuepretrain as qp
 
@@ -30,3 +32,18 @@ def test_a_stored_checkpoint_trains_on_to_the_stored_model(stored, tmp_path):
     shutil.copy(stored / "step_2.ckpt", tmp_path / "checkpoints/last.ckpt")
     run = qp.pretrain(stored / "settings.yaml", **settings)
     assert_stored_vectors(run, stored, 0.01)  # CPUs differ in the optimiser's rounding
+
+
+@pytest.mark.parametrize("stored", STORED, ids=lambda path: path.name)
+def test_a_stored_server_folder_serves_its_model_and_runs_its_queue(stored, small, tmp_path):
+    expected = json.loads((shutil.copytree(stored / "server", tmp_path / "state") / "answers.json").read_text())
+    with Server(tmp_path, small) as server:
+        waiting, finished = (job["id"] for job in server.api.get("/jobs").json())
+        vectors = server.api.post(f"/jobs/{finished}/embed", data={"texts": "a red circle"}).json()["text"]
+        np.testing.assert_allclose(vectors, expected["text"], atol=1e-4)
+        reply = server.api.post(
+            f"/jobs/{finished}/predict", files={"images": (stored / "pairs/00000.png").read_bytes()}
+        )
+        assert [result["caption"] for result in reply.json()] == expected["captions"]
+        wait_until(lambda: server.job(waiting)["state"] not in ("queued", "running"))
+        assert server.job(waiting)["state"] == "finished"

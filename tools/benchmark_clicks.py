@@ -20,10 +20,11 @@ from simulate_clicks import write_log
 from tracks import TUNING_IMAGES, read_records, write_rows
 
 VARIANTS = {
-    "random start": "clicks.weight=0 train.steps=1 train.lr=1e-12 text.lr=1e-12 text.word_lr=1e-12",
-    "query-image InfoNCE": "clicks.weight=0",
+    "random start": "clicks.weight=0 clicks.contrast=0 train.steps=1 train.lr=1e-12 text.lr=1e-12 text.word_lr=1e-12",
+    "query-image InfoNCE": "clicks.weight=0 clicks.contrast=0",
     "with co-clicks": "clicks.similar_click=0",
     "with both rates": "",
+    "both rates, distance alone": "clicks.contrast=0",
 }
 SCORES = ("knn_accuracy", "triplet_accuracy")
 

@@ -115,8 +115,10 @@ class CaptionConfig(Section):
 
 
 class ClickConfig(Section):
-    weight: float = Field(default=1.0, ge=0)
-    """Of the distance term, beside InfoNCE."""
+    weight: float = Field(default=0.3, ge=0)
+    """Of the distance term, beside queue InfoNCE."""
+    contrast: float = Field(default=0.5, ge=0)
+    """Where the log has text: of in-batch InfoNCE between the linked images, which pushes apart what is not linked."""
     co_click: float = Field(default=1.0, ge=0)
     """Coefficient of the co-click rate."""
     similar_click: float = Field(default=1.0, ge=0)

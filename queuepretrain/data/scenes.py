@@ -2,10 +2,10 @@
 
 import csv
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from PIL import Image, ImageChops, ImageDraw
+from PIL import Image, ImageDraw
 
 from queuepretrain.extras import require
 
@@ -80,14 +80,15 @@ def random_scenes(count: int, seed: int, size: tuple[int, int] = (64, 64), most_
 
 
 def moving_frames(scene: Scene, direction: str, count: int = 8) -> list[Image.Image]:
-    """The scene slides half way round the picture from a random start, so one frame cannot tell which way it goes."""
-    chance, still = random.Random(repr(scene)), scene.image()
-    start = chance.random(), chance.random()
-
-    def offset(frame: int, axis: int) -> int:
-        return round((start[axis] + DIRECTIONS[direction][axis] * frame / (2 * count)) * scene.size[axis])
-
-    return [ImageChops.offset(still, offset(frame, 0), offset(frame, 1)) for frame in range(count)]
+    """The first thing slides across. Opposite directions have the same frames, so one frame cannot tell them apart."""
+    thing, chance = scene.things[0], random.Random(repr(scene))
+    side, frames = thing.box[2] - thing.box[0], []
+    middle = [(length - side) * chance.uniform(0.3, 0.7) for length in scene.size]
+    for frame in range(count):
+        travel = 0.6 * (frame / (count - 1) - 0.5) * (min(scene.size) - side)
+        left, top = (round(place + travel * way) for place, way in zip(middle, DIRECTIONS[direction], strict=True))
+        frames.append(replace(scene, things=(replace(thing, box=(left, top, left + side, top + side)),)).image())
+    return frames
 
 
 def write_clip(path: Path, frames: list[Image.Image]) -> Path:

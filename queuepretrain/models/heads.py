@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from queuepretrain.config.finetuning import IGNORED
+from queuepretrain.errors import UserError
 from queuepretrain.models.image_tower import ImageTower
-from queuepretrain.models.poolers import FRAME_POSITION_STD
 
 Sizes = Sequence[tuple[int, int]]  # the original images' widths and heights
 
@@ -43,17 +43,16 @@ class Classifier(VisionModel):
         self.pooler = None
         if pooler == "attention":
             width = tower.map_width
+            if tower.frames > 1 and width != tower.width:
+                raise UserError("this architecture has layers after its pooling: use head.pooler=encoder for clips")
             heads = width // 64 if width % 64 == 0 else 1
             self.pooler = AttentionPoolLatent(width, num_heads=heads, mlp_ratio=2, norm_layer=nn.LayerNorm)
-            if tower.frames > 1:
-                self.frame_positions = nn.Parameter(FRAME_POSITION_STD * torch.randn(tower.frames, 1, width))
         self.linear = nn.Linear(width, classes)
         nn.init.normal_(self.linear.weight, std=0.01)
 
     def forward(self, pixels: Tensor) -> Tensor:
         if self.pooler:
-            patches = self.image.patches(pixels) + getattr(self, "frame_positions", 0)
-            return self.linear(self.pooler(patches.flatten(1, 2)))
+            return self.linear(self.pooler(self.image.patch_tokens(pixels)))
         return self.linear(self.image.pooled(pixels))
 
     def loss(self, pixels: Tensor, targets: Tensor) -> Tensor:

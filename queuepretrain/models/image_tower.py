@@ -60,13 +60,12 @@ class ImageTower(Tower):
     def __init__(self, backbone: Any, description: dict[str, Any], dim: int = 0) -> None:
         super().__init__()
         self.backbone, self.description = backbone, description
-        self.width = getattr(backbone, "head_hidden_size", backbone.num_features)
         self.map_width = backbone.num_features
+        self.width = self._pooled_width()
         if dim:  # fine-tuning has no use for one
             self.projection = Projection(self.width, dim)
         self.patch_drop = 0.0
-        if self.frames > 1:
-            self._add_frame_order()
+        self._add_motion()
         for name in ("mean", "std"):
             self.register_buffer(name, 255 * torch.tensor(description[name], device="cpu").view(3, 1, 1), False)
         self.is_plain_vit = (
@@ -76,6 +75,9 @@ class ImageTower(Tower):
             and all(type(block) is Block and type(block.attn) is Attention for block in backbone.blocks)
             and getattr(backbone.blocks[-1].attn, "gate", None) is None
         )
+
+    def _pooled_width(self) -> int:
+        return getattr(self.backbone, "head_hidden_size", self.map_width)
 
     @classmethod
     def from_config(cls, config: ImageConfig, dim: int) -> Self:
@@ -100,14 +102,10 @@ class ImageTower(Tower):
         """Adds parameters, so it must come before the optimiser is made."""
         if frames != self.frames:
             self.description = self.description | {"frames": frames}
-            self._modules.pop("motion", None)
-            self._parameters.pop("frame_positions", None)
-            if frames > 1:
-                self._add_frame_order()
+            self._add_motion()
 
-    def _add_frame_order(self) -> None:
-        """A mean over frames cannot tell left from right, so a learned map of their trend is added to it."""
-        self.motion = nn.Linear(self.width, self.width, bias=False)
+    def _add_motion(self) -> None:
+        self.motion: Any = nn.Linear(self.width, self.width, bias=False) if self.frames > 1 else None
 
     @property
     def stride(self) -> int:
@@ -146,6 +144,11 @@ class ImageTower(Tower):
             tokens = self.feature_map(stills).flatten(2).mT
         return tokens.unflatten(0, (-1, pixels.shape[1] // 3))
 
+    def patch_tokens(self, pixels: Tensor) -> Tensor:
+        """[B, F * N, map_width], for a pooler. In a clip, each patch also carries the trend at its place."""
+        patches = self.patches(pixels)
+        return (patches if self.frames == 1 else patches + self.trend(patches)[:, None]).flatten(1, 2)
+
     def layers(self) -> list[list[nn.Parameter]]:
         groups = group_parameters(self.backbone, self.backbone.group_matcher(coarse=False), return_values=True)
         layers = [list(groups[index]) for index in sorted(groups)]
@@ -165,10 +168,11 @@ class ImageTower(Tower):
         if frames == 1:
             return self.run_blocks(pixels)
         each = self.run_blocks(_stills(pixels)).unflatten(0, (-1, frames)).float()
-        if self.frames == 1:
-            return each.mean(1)
-        times = torch.linspace(-1, 1, frames, device=each.device)
-        return each.mean(1) + self.motion((times[:, None] * each).sum(1))
+        return each.mean(1) if self.frames == 1 else each.mean(1) + self.trend(each)
+
+    def trend(self, frames: Tensor) -> Tensor:
+        """A learned map of how features [B, F, ...] change over time, without which left would look like right."""
+        return self.motion((frames.movedim(1, -1) * torch.linspace(-1, 1, self.frames, device=frames.device)).sum(-1))
 
     def blocks(self, pixels: Tensor) -> Tensor:
         if not self.is_plain_vit:

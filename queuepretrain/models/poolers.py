@@ -7,10 +7,8 @@ from torch import Tensor, nn
 
 from queuepretrain.models.attention import attend
 from queuepretrain.models.image_tower import ImageTower
-from queuepretrain.models.tower import Projection
 
 HEAD_WIDTH = 32
-FRAME_POSITION_STD = 0.5
 
 
 class AttentionalPooler(nn.Module):
@@ -37,26 +35,21 @@ class PooledImageTower(ImageTower):
     """`description["queries"]` is 0 for plain patch pooling."""
 
     def __init__(self, backbone: Any, description: dict[str, Any], dim: int = 0) -> None:
-        super().__init__(backbone, description)
-        self.width = self.map_width
-        if dim:
-            self.projection = Projection(self.width, dim)
+        super().__init__(backbone, description, dim)
         queries = description["queries"]
         self.for_decoder = AttentionalPooler(self.width, queries, 2.0) if queries else None
         self.for_embedding = AttentionalPooler(self.width, 1, 0.1) if queries else None
 
-    def _add_frame_order(self) -> None:
-        self.frame_positions = nn.Parameter(FRAME_POSITION_STD * torch.randn(self.frames, 1, self.map_width))
+    def _pooled_width(self) -> int:
+        return self.map_width
 
     def context(self, pixels: Tensor) -> Tensor:
         """[B, tokens, width]: what the decoder reads."""
         return self.run_blocks(pixels)
 
     def blocks(self, pixels: Tensor) -> Tensor:
-        patches = self.patches(pixels)
-        if self.frames > 1:
-            patches = patches + self.frame_positions
-        return self.for_decoder(patches.flatten(1, 2)) if self.for_decoder else patches.flatten(1, 2)
+        tokens = self.patch_tokens(pixels)
+        return self.for_decoder(tokens) if self.for_decoder else tokens
 
     def summarise(self, context: Tensor) -> Tensor:
         return self.for_embedding(context)[:, 0] if self.for_embedding else context.float().mean(1)

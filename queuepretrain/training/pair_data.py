@@ -47,7 +47,7 @@ class PairDataModule(CountingDataModule):
             return pixels
 
         self.train = PairBatches(splits.train, self.tokenizer, cache(splits.train.images), splits.parts, splits.stream)
-        wants_links = config.clicks.weight or not splits.parts
+        wants_links = config.clicks.weight or config.clicks.contrast or not splits.parts
         self.links = LinkBatches(splits.links, cache(splits.links.images)) if splits.links and wants_links else None
         self.val = splits.val and PairBatches(splits.val, self.tokenizer, cache(splits.val.images))
 

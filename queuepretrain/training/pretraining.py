@@ -95,12 +95,15 @@ class PretrainModule(Task):
             return apply_views(pixels, random_views(len(pixels), image.min_crop, image.flip, pixels.device))
         return pixels
 
+    def of_all_ranks(self, ids: Tensor, *features: Tensor) -> Sequence[Tensor]:
+        """Every rank's rows. The gather sums the ranks' equal gradients, and DDP then averages them."""
+        if rank_count() == 1:
+            return ids, *features
+        stacked = cast(Tensor, self.all_gather(torch.stack(features, 1), sync_grads=True))
+        return cast(Tensor, self.all_gather(ids)).flatten(0, 1), *stacked.flatten(0, 1).unbind(1)
+
     def contrast(self, image: Tensor, text: Tensor, ids: Tensor, keys: Sequence[Tensor] = ()) -> Tensor:
-        """Queue InfoNCE over all ranks' pairs. The gather sums the ranks' equal gradients, and DDP averages them."""
-        if rank_count() > 1:
-            features = cast(Tensor, self.all_gather(torch.stack([image, text, *keys], 1), sync_grads=True))
-            image, text, *keys = features.flatten(0, 1).unbind(1)
-            ids = cast(Tensor, self.all_gather(ids)).flatten(0, 1)
+        ids, image, text, *keys = self.of_all_ranks(ids, image, text, *keys)
         loss = self.objective(image, text, ids, tuple(key.detach() for key in keys) or None)
         self.record(contrastive_loss=loss, temperature=1 / self.objective.scale, **self.objective.health)
         return loss
