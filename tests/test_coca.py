@@ -12,7 +12,7 @@ import queuepretrain as qp
 from queuepretrain.data.scenes import random_scenes
 from queuepretrain.data.splits import read_splits
 from queuepretrain.metrics.captions import caption_scores
-from queuepretrain.models.generation import CachedDecoder
+from queuepretrain.models.generation import CachedDecoder, _top
 from queuepretrain.models.packed_layers import Packing
 from queuepretrain.objectives import captioning
 
@@ -80,6 +80,24 @@ def test_the_chunked_loss_and_its_gradients_are_cross_entropys(count, classes, r
     torch.testing.assert_close(
         *((x, torch.autograd.grad(3 * x, inputs)) for x in (loss, expected)), atol=1e-4, rtol=1e-4
     )
+
+
+def test_the_loss_in_bf16_is_close():
+    inputs, targets = (
+        [torch.randn(s, requires_grad=True) for s in ((300, 8), (50, 8), (50,))],
+        torch.randint(-1, 50, (300,)),
+    )
+    with torch.autocast("cpu", torch.bfloat16):
+        half = qp.caption_loss(*inputs, targets)
+    full = qp.caption_loss(*inputs, targets)
+    for ours, exact in zip(*((x, *torch.autograd.grad(x, inputs)) for x in (half, full)), strict=True):
+        assert (ours - exact).norm() < 0.02 * exact.norm()
+
+
+@given(st.integers(5, 3000), st.integers(1, 5))
+def test_the_blockwise_top_is_topk(width, count):
+    values = torch.rand(3, width).argsort(1).float()
+    torch.testing.assert_close(tuple(_top(values, count)), tuple(values.topk(count)))
 
 
 def test_the_cache_gives_the_whole_passs_logits(model):

@@ -10,6 +10,8 @@ from queuepretrain.config.generation import GenerationConfig
 from queuepretrain.models.attention import attend
 from queuepretrain.models.coca import CoCa
 
+BLOCK = 128
+
 
 class CachedDecoder:
     """Takes one token a step for each beam of each image. It is also the layers' `Layout`."""
@@ -90,15 +92,29 @@ def generate(
 def _extend(scores: Tensor, logits: Tensor, config: GenerationConfig, chance: torch.Generator) -> tuple[Tensor, ...]:
     """The next beams' scores, parent beams and token classes, each [images, beams]."""
     if config.beams > 1:
-        totals = (scores[..., None] + logits.log_softmax(1).unflatten(0, scores.shape)).flatten(1)
-        scores, places = totals.topk(min(config.beams, totals.shape[1]))
-        return scores, places // logits.shape[1], places % logits.shape[1]
-    classes = _sample(logits, config, chance) if config.samples else logits.max(1, keepdim=True).indices
+        each = min(config.beams, logits.shape[1])
+        best, classes = _top(logits.log_softmax(1), each)
+        scores, places = (scores[..., None] + best.unflatten(0, scores.shape)).flatten(1).topk(each)
+        return scores, places // each, classes.view(len(scores), -1).gather(1, places)
+    classes = _sample(logits, config, chance) if config.samples else _top(logits, 1)[1]
     return scores, torch.zeros_like(classes), classes
 
 
+def _top(values: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """`topk` along wide rows, which is slow, by first finding the blocks that hold the largest values, which is not."""
+    blocks = values.shape[1] // BLOCK
+    if blocks <= 2 * count:
+        return values.topk(count)
+    starts = values[:, : blocks * BLOCK].unflatten(1, (blocks, BLOCK)).amax(2).topk(count).indices * BLOCK
+    steps = torch.arange(BLOCK, device=values.device)
+    rest = (blocks * BLOCK + steps[: values.shape[1] % BLOCK]).expand(len(values), -1)
+    candidates = torch.cat([(starts[..., None] + steps).flatten(1), rest], 1)
+    best, places = values.gather(1, candidates).topk(count)
+    return best, candidates.gather(1, places)
+
+
 def _sample(logits: Tensor, config: GenerationConfig, chance: torch.Generator) -> Tensor:
-    logits, classes = logits.topk(min(config.top_k or logits.shape[1], logits.shape[1]))
+    logits, classes = _top(logits, min(config.top_k or logits.shape[1], logits.shape[1]))
     chances = (logits / (config.temperature or 1)).softmax(1)
     if config.top_p:
         chances = chances.masked_fill(chances.cumsum(1) - chances >= config.top_p, 0)

@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 LOGITS_AT_ONCE = {"cpu": 2**21, "cuda": 2**25}
-MIN_ROWS_AT_ONCE = 128  # each chunk also costs one pass over the head's gradient
+MIN_ROWS_AT_ONCE = 256  # each chunk also costs one pass over the head's gradient
+SMALLEST_CHANCE = 1e-37
 
 
 def caption_loss(states: Tensor, weight: Tensor, bias: Tensor, targets: Tensor) -> Tensor:
@@ -23,22 +24,27 @@ class _ChunkedCrossEntropy(torch.autograd.Function):
         device = states.device.type
         dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else weight.dtype
         rows = max(MIN_ROWS_AT_ONCE, LOGITS_AT_ONCE.get(device, 2**25) // len(weight))
-        total, ctx.gradients = weight.new_zeros(()), [torch.zeros_like(x) for x in (states, weight, bias) if learn]
+        # bf16 has the range for a probability, and halves the passes over memory. A reported loss gets full precision.
+        soft = dtype if learn and dtype == torch.bfloat16 else weight.dtype
+        total, for_states, for_head = weight.new_zeros(()), [], [weight.new_zeros(()), weight.new_zeros(())]
         with torch.autocast(device, enabled=False):
-            states, matrix, offset = (x.to(dtype) for x in (states, weight, bias))
-            for start in range(0, len(states), rows):
-                chunk, wanted = states[start : start + rows], targets[start : start + rows, None]
-                real, wanted = wanted >= 0, wanted.clamp(min=0)
-                log_chances = torch.addmm(offset, chunk, matrix.T).log_softmax(1, dtype=weight.dtype)
-                total -= (log_chances.gather(1, wanted) * real).sum()
+            matrix, offset = weight.to(dtype), bias.to(dtype)
+            for chunk, wanted in zip(states.to(dtype).split(rows), targets[:, None].split(rows), strict=True):
+                real, wanted = (wanted >= 0).to(dtype), wanted.clamp(min=0)
+                chances = torch.addmm(offset, chunk, matrix.T).softmax(1, dtype=soft)
+                right = chances.gather(1, wanted)
+                total -= (right.to(total.dtype).clamp(min=SMALLEST_CHANCE).log() * real).sum()
                 if learn:
-                    error = log_chances.exp_().scatter_add_(1, wanted, -real.to(weight.dtype)).mul_(real)
-                    ctx.gradients[2] += error.sum(0)
-                    error = error.to(dtype)
-                    ctx.gradients[0][start : start + rows] = error @ matrix
-                    ctx.gradients[1] += error.T @ chunk
+                    error = chances.scatter_(1, wanted, right - 1).to(dtype)
+                    for_states.append(error @ matrix * real)
+                    parts = error.T @ (chunk * real), (real.T @ error)[0]
+                    for_head = [
+                        part.to(weight.dtype).add_(so_far) for part, so_far in zip(parts, for_head, strict=True)
+                    ]
+        ctx.gradients = learn and [torch.cat(for_states).to(weight.dtype), *for_head]
         return total
 
     @staticmethod
     def backward(ctx: Any, outer: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
-        return *(gradient * outer for gradient in ctx.gradients), None, None
+        gradients, ctx.gradients = ctx.gradients, None  # scaled in place, so they serve once
+        return *(gradient.mul_(outer) for gradient in gradients), None, None
