@@ -54,6 +54,11 @@ def test_paths_are_relative_to_the_table_with_either_slash(bottles, tmp_path, mo
     assert shades_and_texts("set/t.csv") == BOTTLES
 
 
+def test_a_path_that_lacks_its_file_name_is_no_clip(bottles):
+    (bottles / "t.csv").write_text("image,caption\nphotos/bottle_1.5l.png,small\nphotos/,no photo\n")
+    assert shades_and_texts(bottles / "t.csv") == BOTTLES[:1]
+
+
 def test_a_folder_with_text_files(bottles):
     (bottles / "photos/bottle_1.5l.txt").write_text("small\n")
     (bottles / "photos/bottle_1.75l.txt").write_text("\ufefflarge")

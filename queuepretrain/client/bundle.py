@@ -41,8 +41,9 @@ class Bundle:
             if is_clicks and key == "data.train":
                 sent[key] = self._add_clicks(source, reading, settings)
             elif shards := (not source.is_dir() and find_shards(source)):
-                present = [Path(shard.location) for shard in shards if os.path.exists(shard.location)]
-                self.members |= {f"{name}/{number:06}.tar": path for number, path in enumerate(present)}
+                if missing := [shard.location for shard in shards if not os.path.exists(shard.location)]:
+                    raise UserError(f"{missing[0]} does not exist")
+                self.members |= {f"{name}/{number:06}.tar": Path(shard.location) for number, shard in enumerate(shards)}
                 sent[key] = name
             elif source.is_dir() or source.suffix.lower() in (".yaml", ".yml"):
                 sent[key] = self._add_folder(source)

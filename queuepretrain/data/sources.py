@@ -70,7 +70,9 @@ def resolve_images(names: Sequence[str], source: Path, image_root: Path | None) 
     for name in cleaned.values():
         check_name(name, root)
     paths = {name: os.path.normpath(os.path.join(root, path)) for name, path in cleaned.items()}
-    return [paths.get(name, "") for name in names]
+    # `images/` with its file name missing is a blank cell, not a clip made of every other row's image.
+    folders = set(map(os.path.dirname, paths.values()))
+    return ["" if (path := paths.get(name, "")) in folders else path for name in names]
 
 
 def image_root_of(sample: Sequence[str], source: Path, image_root: Path | None) -> Path:

@@ -6,7 +6,8 @@ import threading
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import Future
-from queue import SimpleQueue
+from contextlib import suppress
+from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple
 
 import queuepretrain as qp
@@ -15,6 +16,8 @@ from queuepretrain.data.images import ShardMember
 from queuepretrain.server.jobs import Jobs
 
 MODELS_KEPT = 3
+MAX_CALLS_A_BATCH = 64
+SECONDS_FOR_NEXT_CALL = 0.01
 
 Work = Callable[[list[Any]], Sequence[Any]]  # one result for each item
 
@@ -37,10 +40,18 @@ class Batcher:
         self._calls.put(call := _Call(kind, work, items, Future()))
         return await asyncio.wrap_future(call.future)
 
+    def _gather(self, expected: int) -> list[_Call]:
+        """Clients that were just answered together come back together, and are worth a moment's wait."""
+        waiting = [self._calls.get()]
+        with suppress(Empty):
+            while len(waiting) < MAX_CALLS_A_BATCH:
+                waiting.append(self._calls.get(len(waiting) < expected, SECONDS_FOR_NEXT_CALL))
+        return waiting
+
     def _serve(self) -> None:
+        waiting: list[_Call] = []
         while True:
-            waiting, kinds = [self._calls.get()], defaultdict(list)
-            waiting += [self._calls.get() for _ in range(self._calls.qsize())]
+            waiting, kinds = self._gather(len(waiting) + self._calls.qsize()), defaultdict(list)
             for call in waiting:
                 if call.future.set_running_or_notify_cancel():
                     kinds[call.kind].append(call)
