@@ -42,7 +42,9 @@ def flaky_server(packed, tmp_path):
     class Handler(SimpleHTTPRequestHandler):
         def do_GET(self):
             asked[self.path] += 1
-            self.send_error(503) if asked[self.path] == 1 else super().do_GET()
+            if self.path.endswith("0_stats.json"):  # as a bucket answers for a missing key
+                return self.send_error(403)
+            return self.send_error(503) if asked[self.path] == 1 else super().do_GET()
 
         def copyfile(self, source, target):
             target.write(source.read(999 if asked[self.path] == 2 and self.path.endswith(".tar") else -1))

@@ -19,12 +19,13 @@ SHARD = 2000
 
 
 def write_stream(samples: int) -> Path:
-    import queuepretrain as qp
     from queuepretrain.data.scenes import random_scenes, write_captioned
 
     one, folder = WORK / "one", WORK / str(samples)
     if not one.exists():  # 5% of these go to the held-out shard
-        qp.pack_data(write_captioned(WORK / "scenes.csv", random_scenes(2105, 0)), one, shard_size=SHARD)
+        # In its own process: a child's peak memory starts at its parent's.
+        table = write_captioned(WORK / "scenes.csv", random_scenes(2105, 0))
+        timed([*OURS, "data", "pack", table, "--out", one, "--shard-size", SHARD])
     entry = json.loads((one / "manifest.json").read_text())["shards"][0]
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir()

@@ -29,7 +29,8 @@ def count_clicks(
     if out.suffix.lower() not in (".csv", ".parquet") or min_showings < 1:
         raise UserError("--out must end in .csv or .parquet, and --min-showings must be at least 1")
     for path, column in ((out, "co_click_rate"), (queries, "showings")):
-        if path.exists() and (path == log or not tables.has_columns(path, [tables.Column(column, (column,))], "utf-8")):
+        is_used = path.exists() and path.stat().st_size
+        if path == log or (is_used and not tables.has_columns(path, [tables.Column(column, (column,))], "utf-8")):
             raise UserError(f"{path} holds something else, and would be overwritten: choose another --out")
     names = (search_id_column, query_column, query_image_column, config.image_column, clicked_column)
     columns = dict(zip(("search_id", "query", "query_image", "image", "clicked"), names, strict=True))

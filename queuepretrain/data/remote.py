@@ -23,6 +23,10 @@ CACHE_VARIABLE = "QUEUEPRETRAIN_SHARD_CACHE"
 Result = TypeVar("Result")
 
 
+class AccessError(UserError):
+    pass
+
+
 def is_url(location: object) -> bool:
     return isinstance(location, str) and "://" in location
 
@@ -33,7 +37,7 @@ def shown(location: str) -> str:
 
 
 def with_retries(url: str, action: Callable[[Any, str], Result]) -> Result:
-    """`action(filesystem, path)`. Only "not found" is believed at once."""
+    """`action(filesystem, path)`. Only "not found" and "forbidden" are believed at once."""
     import aiohttp
     import fsspec
 
@@ -54,12 +58,15 @@ def with_retries(url: str, action: Callable[[Any, str], Result]) -> Result:
             failure: BaseException = error.__cause__
         except Exception as error:  # each store's client has its own types
             failure = error
+        if isinstance(failure, PermissionError) or getattr(failure, "status", None) in (401, 403):
+            raise AccessError(f"access to {shown(url)} was refused")
     reason = getattr(failure, "status", None) or type(failure).__name__
     raise UserError(f"cannot fetch {shown(url)} after {ATTEMPTS} attempts ({reason}); the same command resumes")
 
 
 def read_small(location: str) -> bytes | None:
-    with suppress(FileNotFoundError, NotADirectoryError):
+    """A file that may not be there. Buckets answer "forbidden" for a missing key."""
+    with suppress(FileNotFoundError, NotADirectoryError, AccessError):
         if not is_url(location):
             return Path(location).read_bytes()
         return with_retries(location, lambda filesystem, path: filesystem.cat_file(path))

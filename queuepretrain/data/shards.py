@@ -6,6 +6,7 @@ import json
 import os
 import re
 import tarfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
@@ -63,7 +64,8 @@ def find_shards(source: Path | str) -> list[Shard]:
         if not all(map(is_allowed, patterns)):
             raise UserError(f"{name} names shards outside the upload")
         locations = [found for pattern in patterns for found in _matches(pattern) or [pattern]]
-    return [Shard(location, _recorded_count(location)) for location in locations]
+    with ThreadPoolExecutor(16) as pool:
+        return list(map(Shard, locations, pool.map(_recorded_count, locations)))
 
 
 def _matches(pattern: str) -> list[str]:

@@ -40,6 +40,8 @@ def inspect_data(verb: str, settings: dict[str, Any], limits: Limits, listing: P
         sets = [splits.train, splits.val]
     else:
         config = qp.pretrain_config(None, **settings)
+        if config.init and not config.init.exists():
+            raise UserError("init must be the id of a finished pretraining job")
         splits = read_splits(config)
         samples, steps = splits.samples, derive_pretraining(config, splits.samples).train.steps
         sets = [splits.train, splits.val, splits.links]
