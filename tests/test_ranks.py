@@ -21,11 +21,25 @@ from queuepretrain.config.loader import to_yaml
 ONE_THREAD = os.environ | {"OMP_NUM_THREADS": "1"}
 
 
+@pytest.fixture(autouse=True)
+def one_thread(monkeypatch):
+    """As each rank has. The fitted starting weights round differently with another number."""
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
+
+
 def assert_same_update(run, alone):
     weights = [load_file(one.model / "model.safetensors") for one in (run, alone)]
     # A key's bias cannot change a softmax, so its gradient is rounding noise, which Adam scales up.
     names = [name for name in weights[0] if not name.endswith(("key.bias", "qkv.bias"))]
-    torch.testing.assert_close(*({name: one[name] for name in names} for one in weights), atol=2e-5, rtol=1e-4)
+    for name in names:  # and so for a stray element elsewhere; a wrong gradient moves them all by about 1e-3
+        difference = (weights[0][name] - weights[1][name]).abs().float()
+        assert (difference.mean() < 2e-6, difference.max() < 3e-4) == (True, True), name
+    norms = [[line["train/grad_norm"] for line in one.history() if "train/grad_norm" in line] for one in (run, alone)]
+    assert norms[0] == pytest.approx(norms[1], rel=1e-3)  # Adam would hide a factor of 2
     assert run.metrics == pytest.approx(alone.metrics, abs=1e-3)
 
 

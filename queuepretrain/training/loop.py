@@ -61,6 +61,9 @@ def train(run: Run, task: Task, data: CountingDataModule, save_model: Callable[[
                 trainer.validate(task, datamodule=data, verbose=False)
             for lost in from_all_ranks(data.skips.lost):
                 data.skips.lost |= lost
+            if trainer.is_global_zero:
+                _finish(run, data, checkpoints, loop.steps)
+            trainer.strategy.barrier()  # a rank that exits straight after a gather can abort, and take rank 0 with it
         except TrainingDivergedError as error:
             kept = f"The last good checkpoint is in {run.checkpoints}" if run.has_progress else "Nothing was saved"
             raise TrainingDivergedError(f"{error}. {kept}") from None
@@ -76,13 +79,14 @@ def train(run: Run, task: Task, data: CountingDataModule, save_model: Callable[[
             reporter.close()
             if trainer.is_global_zero:
                 plot_curves(run, task.monitor)
-    if not trainer.is_global_zero:
-        return
+
+
+def _finish(run: Run, data: CountingDataModule, checkpoints: Checkpoints, steps: int | None) -> None:
     if data.skips.count:
         log.warning("skipped %d of %d images", data.skips.count, data.skips.total)
-    if checkpoints.best_step not in (0, loop.steps):
+    if checkpoints.best_step not in (0, steps):
         log.info("step %d scored better than the last: its model is %s", checkpoints.best_step, run.checkpoints / BEST)
-    save_model(run.model)
+    checkpoints.save_model(run.model)
 
 
 @contextmanager
@@ -91,7 +95,7 @@ def _quiet_lightning() -> Iterator[None]:
     loggers = [logging.getLogger(name) for name in ("pytorch_lightning", "lightning_fabric")]
     levels = [logger.level for logger in loggers]
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", module="pytorch_lightning")
+        warnings.filterwarnings("ignore", module="pytorch_lightning|lightning_fabric")
         for logger in loggers:
             logger.setLevel(logging.ERROR)
         try:

@@ -66,7 +66,7 @@ def launch_ranks(verb: str, settings: Path, loop: LoopConfig) -> None:
         except ChildFailedError as error:
             codes = {rank: failure.exitcode for rank, failure in error.failures.items()}
             kind = TrainingDivergedError if TrainingDivergedError.exit_code in codes.values() else UserError
-            rank = min(codes, key=codes.__getitem__)
+            rank = min(codes, key=lambda rank: (abs(codes[rank]) in (15, 143), codes[rank]))  # not one that was told to
             raise kind(f"rank {rank} stopped with exit code {codes[rank]}; the same command resumes") from None
         finally:
             for number, handler in handlers.items():
