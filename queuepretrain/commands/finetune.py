@@ -28,7 +28,7 @@ def finetune_config(
     if resolve and config.data.train and config.data.train.exists():
         from queuepretrain.data.annotated_splits import read_annotated_splits
 
-        _derive(config, read_annotated_splits(config).train.images)
+        derive_finetuning(config, read_annotated_splits(config).train.images)
     return config
 
 
@@ -42,7 +42,7 @@ def finetune(preset: str | os.PathLike[str] | None = None, **settings: Any) -> R
     splits, run = read_annotated_splits(config), Run(config.out)
     with run.locked():
         trains_here = run.settle_ranks(config.train)
-        _derive(config, splits.train.images)
+        derive_finetuning(config, splits.train.images)
         if not run.claim(config, splits.digest()):
             return run
         if trains_here:
@@ -58,12 +58,14 @@ def finetune(preset: str | os.PathLike[str] | None = None, **settings: Any) -> R
 
 
 def _head_start(config: FinetuneConfig, classes: list[str]) -> Any:
+    if not config.head.from_text:
+        return None
     from queuepretrain.inference.zero_shot import as_linear_layer
 
-    return as_linear_layer(load(config.init, "cpu"), classes) if config.head.from_text else None
+    return as_linear_layer(load(config.init, "cpu"), classes)
 
 
-def _derive(config: FinetuneConfig, images: list[str]) -> None:
+def derive_finetuning(config: FinetuneConfig, images: list[str]) -> None:
     from queuepretrain.data.clips import mostly_clips
 
     loop, image, asks = config.train, config.image, config.task == "vqa"

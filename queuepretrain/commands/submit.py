@@ -54,7 +54,7 @@ def submit(
 def _send(server: Connection, request: dict[str, Any], settings: dict[str, Any]) -> str:
     settings = {key: os.fspath(value) if isinstance(value, os.PathLike) else value for key, value in settings.items()}
     upload = request["upload"] = server.call("POST", "/uploads")["upload"]
-    own = {key: None for key in settings if key.endswith(("data.train", "data.val", ".path", "image_root", ".queries"))}
+    own = [key for key in settings if key.endswith(("data.train", "data.val", ".path", "image_root", ".queries"))]
     plan = server.call("POST", "/plans", json=request | {"settings": settings | dict.fromkeys(own, "file")})
     bundle, source = Bundle(), Path(settings["data.train"])
     if source.name.lower().endswith(ARCHIVES):  # the other paths are then within it

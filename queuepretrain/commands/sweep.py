@@ -57,10 +57,10 @@ def sweep(
             "train": {"seed": seed, "batch_size": batch, "steps": max(1, round(pairs / max(batch, 1)))},
         }
         trials[name] = validate(PretrainConfig, merge(flatten(base.model_dump()), changes))
-    rows = []
+    rows, digest = [], splits.digest()
     for number, (name, config) in enumerate(trials.items(), 1):
         log.info("run %d of %d: %s", number, len(trials), name)
-        rows.append(_run_trial(Run(out / name), config, splits.digest()))
+        rows.append(_run_trial(Run(out / name), config, digest))
     return write_report(out, rows)
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import queuepretrain as qp
+from queuepretrain.commands.finetune import derive_finetuning
 from queuepretrain.config.derived import derive_pretraining
 from queuepretrain.data import images
 from queuepretrain.data.annotated_splits import read_annotated_splits
@@ -12,7 +13,7 @@ from queuepretrain.data.clips import decoding_problems
 from queuepretrain.data.splits import read_splits
 from queuepretrain.data.tables import tables_in
 from queuepretrain.errors import UserError
-from queuepretrain.server.limits import Limits, past_limit
+from queuepretrain.server.limits import Limits, check_pixels, past_limit
 
 NOT_TABLES = ("manifest.json", "_stats.json", ".queries.csv", ".queries.parquet")
 PROBLEMS_SHOWN = 20
@@ -35,8 +36,10 @@ def inspect_data(verb: str, settings: dict[str, Any], limits: Limits, listing: P
     """Also writes the images, relative to the job's folder, to `listing`: they are what its `search` looks through."""
     splits: Any
     if verb == "finetune":
-        splits = read_annotated_splits(qp.finetune_config(**settings))
-        samples, steps = len(splits.train), qp.finetune_config(resolve=True, **settings).train.steps
+        tuning = qp.finetune_config(**settings)
+        splits = read_annotated_splits(tuning)
+        derive_finetuning(tuning, splits.train.images)
+        samples, steps = len(splits.train), tuning.train.steps
         sets = [splits.train, splits.val]
     else:
         config = qp.pretrain_config(None, **settings)
@@ -48,9 +51,7 @@ def inspect_data(verb: str, settings: dict[str, Any], limits: Limits, listing: P
     if steps > limits.steps:
         raise past_limit(f"this run has {steps} steps,", "steps", limits)
     files = list(dict.fromkeys(image for part in sets if part for image in part.images))
-    for file in files:
-        if images.pixel_count(file) > limits.megapixels * 1e6:
-            raise past_limit(f"{file} has a number of pixels", "megapixels", limits)
+    check_pixels(files, limits)
     splits.skips.add_all(list(decoding_problems(files)))
     parts = (file if isinstance(file, images.ShardMember) else (file,) for file in files)
     listing.write_text(json.dumps([[str(Path(path).relative_to(Path.cwd())), *rest] for path, *rest in parts]))

@@ -1,8 +1,11 @@
 """What one request may ask of the server. `serve --limit NAME=N` changes one."""
 
+from collections.abc import Iterable
+
 from pydantic import Field
 
 from queuepretrain.config.schema import Section
+from queuepretrain.data.images import ImageSource, pixel_count
 from queuepretrain.errors import UserError
 
 GB, MB = 2**30, 2**20
@@ -25,6 +28,12 @@ class RefusalError(UserError):
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
         self.status = status
+
+
+def check_pixels(images: Iterable[ImageSource], limits: Limits) -> None:
+    for image in images:
+        if pixel_count(image) > limits.megapixels * 1e6:
+            raise past_limit(f"{image} has a number of pixels", "megapixels", limits)
 
 
 def past_limit(what: str, name: str, limits: Limits) -> RefusalError:

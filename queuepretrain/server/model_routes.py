@@ -9,11 +9,11 @@ from pydantic_core import to_json
 from starlette.concurrency import run_in_threadpool
 
 from queuepretrain.config.finetuning import DEFAULT_MIN_SCORE
-from queuepretrain.data import images as image_files
+from queuepretrain.config.generation import SAMPLING, GenerationConfig
 from queuepretrain.data.clips import preview
 from queuepretrain.data.images import ImageBytes
 from queuepretrain.errors import UserError
-from queuepretrain.server.limits import Limits, RefusalError, past_limit
+from queuepretrain.server.limits import Limits, RefusalError, check_pixels, past_limit
 from queuepretrain.server.serving import Batcher, Models
 
 THUMBNAIL = 160
@@ -28,9 +28,7 @@ def model_routes(models: Models, limits: Limits) -> APIRouter:
         if max([len(files), *map(len, texts)]) > limits.request_items:
             raise past_limit("the number of items is", "request_items", limits)
         images = [ImageBytes(file.filename or "image", await file.read()) for file in files]
-        for image in images:
-            if image_files.pixel_count(image) > limits.megapixels * 1e6:
-                raise past_limit(f"{image} has a number of pixels", "megapixels", limits)
+        check_pixels(images, limits)
         return images
 
     @api.post("/embed")
@@ -65,7 +63,7 @@ def model_routes(models: Models, limits: Limits) -> APIRouter:
             return [{key: value for key, value in answer.items() if key != "mask"} for answer in found]
 
         # A sampled caption depends on its place in the batch, so such a call is batched with no other.
-        alone = object() if options.keys() & {"top_k", "top_p", "temperature"} else None
+        alone = object() if options.keys() & set(SAMPLING) else None
         results = await batched((job, *labels, None, *templates, question, min_score, generation, alone), work, files)
         return _json([{"image": file.filename, **result} for file, result in zip(images, results, strict=True)])
 
@@ -96,8 +94,6 @@ def model_routes(models: Models, limits: Limits) -> APIRouter:
 
 
 def _options(generation: str) -> dict[str, Any]:
-    from queuepretrain.config.generation import GenerationConfig
-
     try:
         options = dict(json.loads(generation))
     except (ValueError, TypeError):

@@ -79,9 +79,8 @@ class Checkpoints(pl.Callback):
         self.best_score, self.best_step = state_dict["best_score"], state_dict["best_step"]
 
     def on_train_start(self, trainer: pl.Trainer, task: Any) -> None:
-        self._due = time.monotonic() + MIN_SECONDS_BETWEEN * (
-            trainer.world_size == 1
-        )  # a job of many ranks fails sooner
+        first_wait = MIN_SECONDS_BETWEEN if trainer.world_size == 1 else 0  # a job of many ranks fails sooner
+        self._due = time.monotonic() + first_wait
         if threading.current_thread() is threading.main_thread():
             self._handlers = {number: signal.signal(number, self._note) for number in (signal.SIGINT, signal.SIGTERM)}
 
