@@ -3,6 +3,7 @@
 python tools/profile_step.py tiny data.train=data/flickr8k/train.csv
 """
 
+import math
 import statistics
 import sys
 import time
@@ -20,6 +21,7 @@ from queuepretrain.process import tune_process
 
 LARGE_QUEUE = 65_536
 CPU = torch.device("cpu")
+ONEDNN_FLOPS = {torch.ops.mkldnn._linear_pointwise: lambda x, weight, *_, **__: 2 * math.prod(x) * weight[0]}
 
 
 def seconds(function: Callable[[], object], budget: float = 3.0) -> float:
@@ -56,7 +58,7 @@ def main(preset: str, *words: str) -> None:
 
     step_time, square = seconds(step), torch.randn(2048, 2048).to(dtype)
     peak = 2 * 2048**3 / seconds(lambda: square @ square, 0.5)
-    with FlopCounterMode(display=False) as counter:
+    with FlopCounterMode(display=False, custom_mapping=ONEDNN_FLOPS) as counter:
         step()
     rate = counter.get_total_flops() / step_time
     print(f"step {1000 * step_time:.0f} ms: {rate / 1e9:.0f} of {peak / 1e9:.0f} GFLOP/s in {dtype}, {rate / peak:.0%}")

@@ -14,7 +14,6 @@ from queuepretrain.inference.batching import as_list
 from queuepretrain.inference.embedder import Embedder
 from queuepretrain.models.coca import CoCa
 from queuepretrain.models.generation import generate
-from queuepretrain.models.hardware import inference
 
 BEAMS_AT_ONCE = 256
 
@@ -40,7 +39,7 @@ class Captioner(Embedder):
             raise UserError(f"the prefix leaves no room in this model's {self.tokenizer.max_tokens} tokens")
         chance, captions = torch.Generator(self.device).manual_seed(config.seed), []
         count = max(1, BEAMS_AT_ONCE // config.beams)
-        with inference(self.device, self.dtype):
+        with self.inference():
             for start in range(0, len(images), count):
                 waiting: list[torch.Tensor] = []
                 for _, pixels in self.pixel_batches(images[start : start + count]):

@@ -15,7 +15,8 @@ from queuepretrain.data.tokenizer import Tokenizer
 from queuepretrain.errors import UserError
 from queuepretrain.inference.batching import OnError, as_list, decoded_batches, images_a_batch
 from queuepretrain.models.folder import ModelFolder
-from queuepretrain.models.hardware import choose_device, choose_dtype, inference
+from queuepretrain.models.hardware import choose_device, choose_dtype
+from queuepretrain.models.running import Inference
 
 if TYPE_CHECKING:
     from queuepretrain.models.image_tower import ImageTower
@@ -33,6 +34,7 @@ class Embedder:
     def __init__(self, folder: ModelFolder, device: str = "auto", precision: Precision = "fp32") -> None:
         self.folder, self.device = folder, choose_device(device)
         self.dtype = choose_dtype(precision, self.device)
+        self.inference = Inference(self.device, self.dtype)
         self.dim: int = folder.description["embed_dim"]
         self.temperature: float = folder.description["temperature"]
         self.reads_text = not folder.description.get("images_only")
@@ -67,7 +69,7 @@ class Embedder:
         vectors = torch.full((len(images), self.dim), torch.nan)
         for rows, pixels in self.pixel_batches(images, on_error):
             tower = self.image_tower
-            with inference(self.device, self.dtype):
+            with self.inference():
                 vectors[rows] = tower(pixels.to(self.device)).cpu()
         return vectors
 
@@ -82,7 +84,7 @@ class Embedder:
             encoded = self.tokenizer.encode(unique[start : start + TEXTS_AT_ONCE])
             order = sorted(range(len(encoded)), key=lambda row: -len(encoded[row]))  # like lengths need no padding
             done = 0
-            with inference(self.device, self.dtype):
+            with self.inference():
                 while done < len(order):
                     rows = order[done : done + max(1, budget // len(encoded[order[done]]))]
                     batch = self.tokenizer.collate([encoded[row] for row in rows])

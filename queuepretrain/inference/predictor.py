@@ -19,7 +19,8 @@ from queuepretrain.errors import UserError
 from queuepretrain.inference.batching import as_list, decoded_batches, images_a_batch
 from queuepretrain.inference.zero_shot import ranked_labels
 from queuepretrain.models.folder import ModelFolder
-from queuepretrain.models.hardware import choose_device, choose_dtype, inference
+from queuepretrain.models.hardware import choose_device, choose_dtype
+from queuepretrain.models.running import Inference
 from queuepretrain.models.vision_models import from_description
 
 
@@ -27,6 +28,7 @@ class Predictor:
     def __init__(self, folder: ModelFolder, device: str = "auto", precision: Precision = "fp32") -> None:
         self.folder, self.device = folder, choose_device(device)
         self.dtype = choose_dtype(precision, self.device)
+        self.inference = Inference(self.device, self.dtype)
         described = folder.description
         self.task, self.classes = described["task"], described["classes"]
         self.space = LabelSpace(*(described[key] for key in LabelSpace._fields))
@@ -59,7 +61,7 @@ class Predictor:
                 given = self.tokenizer([question.strip()] * len(rows))
             elif self.task != "classification":
                 given = [_upright_size(images[row]) for row in rows]
-            with inference(self.device, self.dtype):
+            with self.inference():
                 predictions = self.network.predict(pixels.to(self.device), given)
             yield from (self._describe(prediction, min_score) for prediction in predictions)
 
@@ -86,7 +88,7 @@ class Predictor:
         for batch in map(batches.of_validation, batches.validation_plan(self.batch_size)):
             skips.add_all(batch["problems"])
             if batch["truths"]:
-                with inference(self.device, self.dtype):
+                with self.inference():
                     predictions = self.network.predict(batch["pixels"].to(self.device), batch["given"])
                 scorer.update(predictions, batch["truths"])
         if not scorer.images:

@@ -8,6 +8,7 @@ from queuepretrain.config.pretraining import PretrainConfig
 from queuepretrain.errors import UserError
 from queuepretrain.models.folder import ModelFolder
 from queuepretrain.models.image_tower import ImageTower
+from queuepretrain.models.linear import reroute_linear_layers
 from queuepretrain.models.random_start import rescale_matrices
 from queuepretrain.models.text_tower import TextTower
 
@@ -55,6 +56,7 @@ class DualEncoder(nn.Module):
         for layer in set(self.modules()) - set(image.modules()):
             if isinstance(layer, nn.Dropout):
                 layer.p = config.text.dropout
+        reroute_linear_layers(self)
         self.requires_grad_(True).train()
         image.freeze(config.image.freeze)
         text.freeze(config.text.freeze)

@@ -33,13 +33,12 @@ class CachedDecoder:
         if images is not None:
             self.image = [(key[images], value[images]) for key, value in self.image]
 
-    def self_attention(self, attention: Any, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-        shape = (len(query), 1, attention.num_attention_heads, -1)
-        key, value = key.view(shape), value.view(shape)
+    def self_attention(self, attention: Any, qkv: Tensor) -> Tensor:
+        query, key, value = qkv.view(len(qkv), 1, 3, attention.num_attention_heads, -1).unbind(2)
         if attention in self.cache:
             key, value = (torch.cat(parts, 1) for parts in zip(self.cache[attention], (key, value), strict=True))
         self.cache[attention] = key, value
-        return attend(query.view(shape), key, value)[:, 0]
+        return attend(query, key, value)[:, 0]
 
     def by_item(self, tokens: Tensor) -> Tensor:
         return tokens.unflatten(0, (len(self.image[0][0]), -1))  # an image's beams share its keys

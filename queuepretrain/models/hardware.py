@@ -3,12 +3,8 @@
 import ctypes
 import platform
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
-from typing import Any
 
 import torch
-from torch.overrides import TorchFunctionMode
 
 from queuepretrain.config.schema import Precision
 from queuepretrain.errors import UserError
@@ -42,23 +38,6 @@ def choose_dtype(precision: Precision, device: torch.device) -> torch.dtype:
 def autocast(device: torch.device, dtype: torch.dtype) -> torch.autocast:
     mixed = dtype != torch.float32
     return torch.autocast(device.type, dtype if mixed else None, enabled=mixed)
-
-
-@contextmanager
-def inference(device: torch.device, dtype: torch.dtype) -> Iterator[None]:
-    wide = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
-    reroute = wide and device.type == "cpu" and dtype == torch.float32
-    with torch.no_grad(), autocast(device, dtype), _LinearByOneDNN() if reroute else nullcontext():
-        yield
-
-
-class _LinearByOneDNN(TorchFunctionMode):
-    """torch gives fp32 matmuls to MKL, which leaves AVX-512 unused on AMD; oneDNN is twice as fast there."""
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func is torch.nn.functional.linear and len(args) == 3 and args[0].numel():
-            return torch.ops.mkldnn._linear_pointwise(*args, "none", [], "")
-        return func(*args, **(kwargs or {}))
 
 
 def return_free_memory() -> None:

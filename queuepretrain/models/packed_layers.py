@@ -6,12 +6,14 @@ import torch
 from torch import Tensor
 
 from queuepretrain.models.attention import attend
+from queuepretrain.models.linear import linear
 
 
 class Layout(Protocol):
     """How a flat list of tokens [T, width] is arranged for attention."""
 
-    def self_attention(self, attention: Any, query: Tensor, key: Tensor, value: Tensor) -> Tensor: ...
+    def self_attention(self, attention: Any, qkv: Tensor) -> Tensor:
+        """[T, 3 * width] to [T, width]."""
 
     def by_item(self, tokens: Tensor) -> Tensor:
         """[B, L, width]."""
@@ -48,16 +50,14 @@ class Packing(NamedTuple):
     def flat(self, tokens: Tensor) -> Tensor:
         return tokens.flatten(0, 1).index_select(0, self.places)
 
-    def self_attention(self, attention: Any, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-        heads = (attention.num_attention_heads, -1)
-        query, key, value = (self.by_item(part).unflatten(2, heads) for part in (query, key, value))
+    def self_attention(self, attention: Any, qkv: Tensor) -> Tensor:
+        query, key, value = self.by_item(qkv).unflatten(2, (3, attention.num_attention_heads, -1)).unbind(2)
         return self.flat(attend(query, key, value, self.readable, attention.dropout.p if attention.training else 0.0))
 
 
 def run_layer(layer: Any, hidden: Tensor, layout: Layout, cross_attention: Any = None, image: Any = None) -> Tensor:
-    attention, device = layer.attention.self, hidden.device.type
-    inputs = hidden.to(torch.get_autocast_dtype(device)) if torch.is_autocast_enabled(device) else hidden
-    mixed = layout.self_attention(attention, attention.query(inputs), attention.key(inputs), attention.value(inputs))
+    attention = layer.attention.self
+    mixed = layout.self_attention(attention, linear(hidden, attention.query, attention.key, attention.value))
     hidden = layer.attention.output(mixed, hidden)
     if cross_attention is not None:
         hidden = hidden + cross_attention(hidden, layout, image)

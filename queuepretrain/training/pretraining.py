@@ -113,10 +113,9 @@ class PretrainModule(Task):
         chunks = [(chunk,) for chunk in pixels.split([len(texts.tokens) for texts in batch["texts"]])]
 
         def embed(encoder: DualEncoder) -> tuple[Tensor, Tensor]:
-            return (
-                _encode(encoder.image, chunks, self._frozen.get("image"), batch["ids"][:, 0]),
-                _encode(encoder.text, batch["texts"], self._frozen.get("text"), batch["ids"][:, 1]),
-            )
+            # The backward pass then frees the images' many activations before it makes the text tower's gradients.
+            text = _encode(encoder.text, batch["texts"], self._frozen.get("text"), batch["ids"][:, 1])
+            return _encode(encoder.image, chunks, self._frozen.get("image"), batch["ids"][:, 0]), text
 
         keys: Sequence[Tensor] = ()
         if self.averaged:

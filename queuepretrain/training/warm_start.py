@@ -9,6 +9,7 @@ from torch import Tensor
 from queuepretrain.config.pretraining import PretrainConfig
 from queuepretrain.models.dual_encoder import DualEncoder
 from queuepretrain.models.random_start import fit_patch_embedding
+from queuepretrain.models.running import Inference
 from queuepretrain.objectives.cca import canonical_projections
 from queuepretrain.training.pair_data import PairDataModule
 
@@ -75,17 +76,19 @@ def _closed_form_rows(config: PretrainConfig, encoder: DualEncoder, data: PairDa
     return np.random.default_rng(config.train.seed).permutation(total)[:count].tolist()
 
 
-@torch.no_grad()
 def _pooled(encoder: DualEncoder, data: PairDataModule, side: str, items: np.ndarray) -> Tensor:
     """[items, width] for sorted indices; NaN for an image that cannot be read."""
     tower = getattr(encoder, side)
     device = tower.projection.weight.device
     features = torch.full((len(items), tower.width), torch.nan, device=device)
+    mixed = torch.is_autocast_enabled(device.type)
+    inference = Inference(device, torch.get_autocast_dtype(device.type) if mixed else torch.float32)
     tower.eval()
     plan = data.train.plan_one_side(side, items.tolist(), ITEMS_AT_ONCE[side])
     for batch in data.loader(data.train.of_one_side, plan):
         batch = data.transfer_batch_to_device(data.on_before_batch_transfer(batch, 0), device, 0)
         if batch["indices"]:
-            features[np.searchsorted(items, batch["indices"])] = tower.pooled(*batch["inputs"]).float()
+            with inference():
+                features[np.searchsorted(items, batch["indices"])] = tower.pooled(*batch["inputs"]).float()
     tower.train()
     return features
