@@ -9,7 +9,7 @@ from queuepretrain.errors import UserError
 from queuepretrain.models.folder import ModelFolder
 from queuepretrain.models.image_tower import ImageTower
 from queuepretrain.models.linear import reroute_linear_layers
-from queuepretrain.models.random_start import rescale_matrices
+from queuepretrain.models.random_start import rescale_matrices, start_vit
 from queuepretrain.models.text_tower import TextTower
 
 
@@ -33,7 +33,7 @@ class DualEncoder(nn.Module):
             dim = config.embed_dim
             encoder = cls(ImageTower.from_config(config.image, dim), TextTower.from_config(config.text, dim))
             if not config.image.pretrained and encoder.image.is_plain_vit:
-                rescale_matrices(encoder.image.backbone)
+                start_vit(encoder.image.backbone)
             if not config.text.pretrained:
                 rescale_matrices(encoder.text.backbone)
         encoder.prepare(config)

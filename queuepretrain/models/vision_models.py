@@ -13,7 +13,7 @@ from queuepretrain.models.folder import DESCRIPTION, ModelFolder
 from queuepretrain.models.heads import Classifier, Segmenter, VisionModel
 from queuepretrain.models.image_tower import ImageTower, create_backbone
 from queuepretrain.models.poolers import PooledImageTower
-from queuepretrain.models.random_start import rescale_matrices
+from queuepretrain.models.random_start import start_vit
 
 
 def starting_encoder(init: str, config: EncoderConfig) -> ImageTower:
@@ -22,7 +22,7 @@ def starting_encoder(init: str, config: EncoderConfig) -> ImageTower:
     if init == "random":
         tower = ImageTower(*create_backbone(config.model, False, None, config.options))
         if tower.is_plain_vit:
-            rescale_matrices(tower.backbone)
+            start_vit(tower.backbone)
         return tower
     if (path / DESCRIPTION).is_file() or (path / "run.json").is_file():
         folder = ModelFolder(path)
