@@ -19,6 +19,7 @@ def test_joined_layers_have_the_outputs_and_gradients_of_separate_ones(frozen):
     for index in frozen:
         ours[index].requires_grad_(False)
     plain, inputs, pull = copy.deepcopy(ours), torch.randn(2, 3, 5, 16), torch.randn(5, 3, 36).transpose(0, 1)
+    reroute_linear_layers(ours)
     first, second = (inputs[0].clone().requires_grad_() for _ in range(2))
     with autocast(CPU, torch.bfloat16):
         joined = linear(first, *ours)
@@ -28,6 +29,19 @@ def test_joined_layers_have_the_outputs_and_gradients_of_separate_ones(frozen):
     torch.testing.assert_close(joined.float(), separate, atol=0.03, rtol=0)
     for got, want in zip((first, *ours.parameters()), (second, *plain.parameters()), strict=True):
         torch.testing.assert_close(got.grad, want.grad, atol=0.08, rtol=0)
+
+
+def test_a_layer_that_a_user_replaced_runs_its_own_forward():
+    class Doubled(nn.Linear):
+        def forward(self, inputs):
+            return 2 * super().forward(inputs)
+
+    layers = nn.ModuleList([nn.Linear(8, 4), Doubled(8, 4)])
+    layers[1].load_state_dict(layers[0].state_dict())
+    reroute_linear_layers(layers)
+    with autocast(CPU, torch.bfloat16):
+        plain, doubled = linear(torch.ones(3, 8), *layers).chunk(2, -1)
+    torch.testing.assert_close(doubled, 2 * plain, atol=0.03, rtol=0)
 
 
 @needs_bf16

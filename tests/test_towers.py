@@ -13,6 +13,7 @@ from queuepretrain.config.pretraining import ImageConfig, TextConfig
 from queuepretrain.data.tokenizer import Tokenizer
 from queuepretrain.models.attention import attend
 from queuepretrain.models.image_tower import ImageTower
+from queuepretrain.models.random_start import POSITION_STD, start_vit
 from queuepretrain.models.text_tower import TextTower
 
 NARROW = {"depth": 2, "embed_dim": 32, "num_heads": 2}
@@ -62,6 +63,19 @@ def test_a_local_checkpoint_is_resized_with_its_prefix_rows_kept(tmp_path, model
     assert torch.equal(tower.backbone.pos_embed[:, :prefix], source.pos_embed[:, :prefix])
     assert torch.equal(tower.backbone.blocks[1].mlp.fc1.weight, source.blocks[1].mlp.fc1.weight)
     ImageTower.from_description(tower.description, 8).load_state_dict(tower.state_dict())
+
+
+@pytest.mark.parametrize("model", ["deit_tiny_distilled_patch16_224", "deit3_small_patch16_224"])
+def test_a_random_vit_starts_with_smooth_positions_and_attention_to_like_tokens(model):
+    torch.manual_seed(0)
+    vit = timm.create_model(model, depth=1, img_size=(64, 128))
+    start_vit(vit)
+    grid = vit.pos_embed.detach()[0, -32:].view(4, 8, -1)
+    assert grid.std().item() == pytest.approx(POSITION_STD, rel=0.1)
+    likeness = torch.cosine_similarity(grid[0, 0], grid, dim=2)
+    assert min(likeness[0, 1], likeness[1, 0]) > 0.45 and max(likeness[0, 7], likeness[3, 0]) < 0.25
+    query, key, _ = vit.blocks[0].attn.qkv(torch.randn(20, vit.embed_dim)).chunk(3, 1)
+    assert (query @ key.T).argmax(1).tolist() == list(range(20))
 
 
 def test_patch_dropping_keeps_both_of_deits_tokens():

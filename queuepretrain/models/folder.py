@@ -63,13 +63,13 @@ class ModelFolder:
         return {name.removeprefix(prefix): self._weights.get_tensor(name) for name in names}
 
     def restore(self, build: Callable[[], Network], prefix: str = "") -> Network:
-        with _SkipRandomFills():
+        with SkipRandomFills():
             network = build()
         network.load_state_dict(self.weights(prefix), assign=True)
         return network.eval()
 
 
-class _SkipRandomFills(TorchFunctionMode):
+class SkipRandomFills(TorchFunctionMode):
     """Drawing weights that are about to be replaced is most of the time that a load takes."""
 
     FILLS = frozenset({"normal_", "uniform_", "kaiming_uniform_", "trunc_normal_", "erfinv_"})

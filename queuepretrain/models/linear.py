@@ -5,7 +5,6 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from queuepretrain.models.hardware import has_native_bf16
 
@@ -18,13 +17,13 @@ def onednn_linear(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor
 
 
 def linear(inputs: Tensor, *layers: Any) -> Tensor:
-    """The outputs of `layers`, side by side."""
-    weights, biases = [layer.weight for layer in layers], [layer.bias for layer in layers]
-    if _trains_in_bf16_on_cpu(inputs) and all(bias is not None for bias in biases):
-        return _MixedLinear.apply(inputs.bfloat16(), *biases, *weights)
-    if len(layers) > 1 and torch.is_autocast_enabled(inputs.device.type):
+    """The outputs of `layers`, side by side. Rerouted layers share one matmul; any other kind runs as it is."""
+    if _trains_in_bf16_on_cpu(inputs) and all(type(layer) is _Linear for layer in layers):
+        parameters = [layer.bias for layer in layers] + [layer.weight for layer in layers]
+        return _MixedLinear.apply(inputs.bfloat16(), *parameters)
+    if torch.is_autocast_enabled(inputs.device.type):
         inputs = inputs.to(torch.get_autocast_dtype(inputs.device.type))  # once, not for each layer
-    return _joined([functional.linear(inputs, *pair) for pair in zip(weights, biases, strict=True)], -1)
+    return torch.cat([layer(inputs) for layer in layers], -1)
 
 
 def _trains_in_bf16_on_cpu(inputs: Tensor) -> bool:
@@ -34,12 +33,8 @@ def _trains_in_bf16_on_cpu(inputs: Tensor) -> bool:
     return in_bf16 and ONEDNN_DTYPES[torch.bfloat16]
 
 
-def _joined(parts: Sequence[Tensor], dim: int) -> Tensor:
-    return parts[0] if len(parts) == 1 else torch.cat(list(parts), dim)
-
-
 def _in_bf16(parts: Sequence[Tensor]) -> Tensor:
-    return _joined([part.bfloat16() for part in parts], 0)
+    return parts[0].bfloat16() if len(parts) == 1 else torch.cat([part.bfloat16() for part in parts])
 
 
 class _MixedLinear(torch.autograd.Function):
@@ -64,11 +59,11 @@ class _MixedLinear(torch.autograd.Function):
 
 class _Linear(nn.Linear):
     def forward(self, inputs: Tensor) -> Tensor:
-        return linear(inputs, self)
+        return linear(inputs, self) if _trains_in_bf16_on_cpu(inputs) else super().forward(inputs)
 
 
 def reroute_linear_layers(network: nn.Module) -> None:
     """In place, and with the same parameters, so that the libraries' own blocks use `linear` too."""
     for layer in network.modules():
-        if type(layer) is nn.Linear:
+        if type(layer) is nn.Linear and layer.bias is not None:
             layer.__class__ = _Linear

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from queuepretrain.errors import UserError
 from queuepretrain.models.attention import attend
+from queuepretrain.models.folder import SkipRandomFills
 from queuepretrain.models.packed_layers import Layout, Packing, run_layer
 from queuepretrain.models.text_tower import PACKED_FAMILIES, TextTower, create_text_backbone
 
@@ -34,7 +35,8 @@ class CausalTextTower(TextTower):
             raise UserError(f"the text model has {depth} layers: CoCa needs at least one in each half")
         # Only a model that was built as a decoder is causal under every attention implementation.
         config.update({"is_decoder": True, "use_cache": False, "num_hidden_layers": lower})
-        backbone = create_text_backbone(config, None)
+        with SkipRandomFills():
+            backbone = create_text_backbone(config, None)
         backbone.load_state_dict(whole.backbone.state_dict(), strict=False, assign=True)
         return cls(backbone, whole.max_tokens, dim), list(whole.backbone.encoder.layer[lower:])
 

@@ -38,6 +38,8 @@ def frozen_features(
         fits = 4 * count * tower.width <= config.data.cache_mb * 2**20
         if tower.is_frozen and not tower.added_parameters() and fits and not augmented and uses >= count:
             log.info("encoding %d %ss once with the frozen tower", count, side)
+            if side == "image":
+                data.train.pixels.slots = 0  # no image will be read again
             features[side] = _pooled(encoder, data, side, np.arange(count))
     if "image" in features:
         data.train.readable = features["image"].isfinite().all(1).cpu().numpy()
