@@ -10,15 +10,15 @@ from pathlib import Path
 from typing import Any
 
 import httpx
-from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
 from queuepretrain.errors import UserError
 from queuepretrain.files import atomic
+from queuepretrain.progress import SECONDS_BETWEEN_PLAIN_LINES, step_bar
 
 log = logging.getLogger(__name__)
 
-SECONDS_BETWEEN_POLLS, SECONDS_BETWEEN_PLAIN_LINES = 0.5, 10
+TOKEN_VARIABLE = "QUEUEPRETRAIN_TOKEN"
+SECONDS_BETWEEN_POLLS = 0.5
 PATIENCE = 600  # seconds for a server that has gone away to come back
 
 
@@ -28,8 +28,8 @@ class UnreachableError(UserError):
 
 class Connection:
     def __init__(self, url: str, token: str | None) -> None:
-        if not (token := (token or os.environ.get("QUEUEPRETRAIN_TOKEN") or "").strip()) or not token.isascii():
-            raise UserError("set QUEUEPRETRAIN_TOKEN to the token that the server printed when it started")
+        if not (token := (token or os.environ.get(TOKEN_VARIABLE) or "").strip()) or not token.isascii():
+            raise UserError(f"set {TOKEN_VARIABLE} to the token that the server printed when it started")
         self.url = (url if "://" in url else f"http://{url}").rstrip("/")
         timeout = httpx.Timeout(None, connect=10)  # checking a large upload takes as long as it takes
         try:
@@ -47,9 +47,8 @@ class Connection:
 
     def wait_for(self, job_id: str) -> dict[str, Any]:
         """Shows progress until the job has finished. It outlasts a restart of the server."""
-        console, heard, printed = Console(stderr=True, highlight=False), time.monotonic(), 0.0
-        columns = BarColumn(20), MofNCompleteColumn(), TextColumn("{task.description}"), TimeRemainingColumn()
-        with Progress(*columns, console=console, disable=not console.is_terminal) as progress:
+        heard, printed = time.monotonic(), 0.0
+        with step_bar() as progress:
             bar = progress.add_task("")
             while True:
                 try:
@@ -59,7 +58,7 @@ class Connection:
                         raise UserError(f"{error}. Re-attach with --job {job_id}") from None
                 else:
                     status = job["state"] + (f"  loss {job['loss']:.3f}" if job["loss"] else "")
-                    progress.update(bar, total=job["steps"], completed=job["step"], description=status)
+                    progress.update(bar, total=job["steps"], completed=job["step"], description=status, refresh=True)
                     if heard - printed > SECONDS_BETWEEN_PLAIN_LINES or not printed:
                         printed = heard
                         if progress.disable:

@@ -12,6 +12,7 @@ from queuepretrain.config.finetuning import DEFAULT_BATCH, DEFAULT_EPOCHS, MIN_D
 from queuepretrain.config.loader import merge, read_settings, validate
 from queuepretrain.errors import UserError
 from queuepretrain.training.run_folder import Run
+from queuepretrain.training.start import start_run
 
 log = logging.getLogger(__name__)
 
@@ -39,22 +40,16 @@ def finetune(preset: str | os.PathLike[str] | None = None, **settings: Any) -> R
         raise UserError("data.train and out are required, as in: data.train=flowers/train out=runs/b")
     from queuepretrain.data.annotated_splits import read_annotated_splits
 
-    splits, run = read_annotated_splits(config), Run(config.out)
-    with run.locked():
-        trains_here = run.settle_ranks(config.train)
-        derive_finetuning(config, splits.train.images)
-        if not run.claim(config, splits.digest()):
-            return run
-        if trains_here:
-            log.info("%d training images, %d validation images", len(splits.train), len(splits.val or ()))
-            from queuepretrain.training.finetune_run import run_finetuning
+    splits = read_annotated_splits(config)
 
-            run_finetuning(run, config, splits, _head_start(config, splits.train.space.classes or []))
-            return run
-    from queuepretrain.training.ranks import launch_ranks
+    def train(run: Run, config: FinetuneConfig) -> None:
+        log.info("%d training images, %d validation images", len(splits.train), len(splits.val or ()))
+        from queuepretrain.training.finetune_run import run_finetuning
 
-    launch_ranks("finetune", run.path / "config.yaml", config.train)
-    return run
+        run_finetuning(run, config, splits, _head_start(config, splits.train.space.classes or []))
+
+    images = splits.train.images
+    return start_run("finetune", config, splits.digest(), lambda _: derive_finetuning(config, images), train)
 
 
 def _head_start(config: FinetuneConfig, classes: list[str]) -> Any:
@@ -65,7 +60,8 @@ def _head_start(config: FinetuneConfig, classes: list[str]) -> Any:
     return as_linear_layer(load(config.init, "cpu"), classes)
 
 
-def derive_finetuning(config: FinetuneConfig, images: list[str]) -> None:
+def derive_finetuning(config: FinetuneConfig, images: list[str]) -> FinetuneConfig:
+    """In place."""
     from queuepretrain.data.clips import mostly_clips
 
     loop, image, asks = config.train, config.image, config.task == "vqa"
@@ -78,3 +74,4 @@ def derive_finetuning(config: FinetuneConfig, images: list[str]) -> None:
     image.min_crop = image.min_crop or (1.0 if asks else 0.5)
     if image.flip is None:
         image.flip = not asks and image.frames == 1
+    return config

@@ -9,6 +9,7 @@ from queuepretrain.config.loader import flatten, load_config, own_settings
 from queuepretrain.config.pretraining import PretrainConfig
 from queuepretrain.errors import UserError
 from queuepretrain.training.run_folder import Run
+from queuepretrain.training.start import start_run
 
 log = logging.getLogger(__name__)
 
@@ -43,26 +44,22 @@ def pretrain(preset: str | os.PathLike[str] | None = "deit_roberta", **settings:
         raise UserError("data.train and out are required, as in: data.train=pairs.csv out=runs/a")
     from queuepretrain.data.splits import read_splits
 
-    splits, run = read_splits(config), Run(config.out)
-    with run.locked():
-        trains_here = run.settle_ranks(config.train)
+    splits = read_splits(config)
+
+    def complete(run: Run) -> PretrainConfig:
         if config.train.memory_gb:
             from queuepretrain.training.batch_finder import largest_batch
 
             # What fits depends on the card, and a resumed run must keep the batch that it began with.
             begun = run.has_progress and run.started_with()["settings"]["train.batch_size"]
             config.train.batch_size = begun or largest_batch(config, splits)
-        config = derive_pretraining(config, splits.samples, splits.has_clips)
-        if not run.claim(config, splits.digest()):
-            return run
-        if trains_here:
-            counts = splits.samples, len(splits.val or ()), config.queue.size
-            log.info("%d training pairs, %d validation pairs, queue of %d", *counts)
-            from queuepretrain.training.pretrain_run import run_pretraining
+        return derive_pretraining(config, splits.samples, splits.has_clips)
 
-            run_pretraining(run, config, splits)
-            return run
-    from queuepretrain.training.ranks import launch_ranks
+    def train(run: Run, config: PretrainConfig) -> None:
+        counts = splits.samples, len(splits.val or ()), config.queue.size
+        log.info("%d training pairs, %d validation pairs, queue of %d", *counts)
+        from queuepretrain.training.pretrain_run import run_pretraining
 
-    launch_ranks("pretrain", run.path / "config.yaml", config.train)
-    return run
+        run_pretraining(run, config, splits)
+
+    return start_run("pretrain", config, splits.digest(), complete, train)

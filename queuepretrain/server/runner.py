@@ -9,12 +9,12 @@ import threading
 from pathlib import Path
 from typing import Any
 
+from queuepretrain.client.connection import TOKEN_VARIABLE
 from queuepretrain.server.limits import RefusalError
 from queuepretrain.server.store import JobStore
 
 log = logging.getLogger(__name__)
 
-TOKEN_VARIABLE = "QUEUEPRETRAIN_TOKEN"
 SECONDS_TO_STOP = 60
 
 

@@ -9,12 +9,12 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
+from queuepretrain.client.connection import TOKEN_VARIABLE
 from queuepretrain.config.loader import Settings, parse_overrides, preset_names, read_settings, validate
 from queuepretrain.config.pretraining import PretrainConfig
 from queuepretrain.errors import UserError
 from queuepretrain.extras import require
 from queuepretrain.server.limits import Limits
-from queuepretrain.server.runner import TOKEN_VARIABLE
 
 log = logging.getLogger(__name__)
 

@@ -6,24 +6,19 @@ import time
 from typing import Any
 
 import pytorch_lightning as pl
-from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 from torch.utils.tensorboard import SummaryWriter
 
 from queuepretrain.config.launch import is_first_rank
 from queuepretrain.files import write_text
 from queuepretrain.models.hardware import peak_memory_mb
+from queuepretrain.progress import SECONDS_BETWEEN_PLAIN_LINES, step_bar
 from queuepretrain.training.run_folder import Run
-
-SECONDS_BETWEEN_PLAIN_LINES = 10
 
 
 class Reporter(pl.Callback):
     def __init__(self, run: Run, unit: str) -> None:
         self.run, self.unit = run, unit
-        console = Console(stderr=True, highlight=False, quiet=not is_first_rank())
-        columns = BarColumn(20), MofNCompleteColumn(), TextColumn("{task.description}"), TimeRemainingColumn()
-        self.progress = Progress(*columns, console=console, auto_refresh=False, disable=not console.is_terminal)
+        self.progress = step_bar(quiet=not is_first_rank())
         self.board: SummaryWriter | None = None
         self.status = self.score = ""
         self.printed_at = -math.inf
