@@ -98,9 +98,24 @@ def test_coca_on_two_torchrun_nodes(settings, tmp_path):
 def test_clicks_under_slurm(settings, scenes, tmp_path):
     settings = settings | {"data.train": write_log(scenes, tmp_path / "log.csv", words=True)}
     for rank in start_as_slurm_would(write_config(tmp_path, "clicks_micro", settings)):
-        assert (rank.communicate(timeout=120)[1], rank.returncode)[1] == 0
+        errors = rank.communicate(timeout=120)[1]
+        assert rank.returncode == 0, errors
     alone = qp.pretrain("clicks_micro", **settings | {"train.batch_size": 32}, out=tmp_path / "one")
     assert_same_update(qp.Run(tmp_path / "run"), alone)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_no_gloo_thread_outlives_the_interpreter(settings, tmp_path):
+    """One that does can abort a rank that has finished."""
+    script = (
+        "import atexit, glob; from queuepretrain.cli.main import run; "
+        "atexit.register(lambda: print([open(name).read() for name in glob.glob('/proc/self/task/*/comm')])); run()"
+    )
+    command = write_config(tmp_path, "micro", settings | {"train.steps": 2})
+    for rank in start_as_slurm_would(["-c", script, *command[2:]]):
+        output, errors = rank.communicate(timeout=120)
+        assert rank.returncode == 0, errors
+        assert (threads := output.splitlines()[-1]).startswith("['") and "gloo" not in threads, threads
 
 
 def test_fine_tuning_with_uneven_validation(trained, tmp_path):

@@ -51,6 +51,7 @@ def interrupt(settings, out, at, number=signal.SIGTERM):
 
 @pytest.mark.parametrize("stops", [[1], [7, 8], [10], [10, 11], [13], [14, 26], [29], [30]], ids=str)
 def test_a_signal_at_any_step_loses_nothing(settings, unbroken, tmp_path, stops):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell starts a background job with it ignored
     for at in stops:
         interrupt(settings, tmp_path, at, signal.SIGINT if at % 2 else signal.SIGTERM)
         assert torch.load(tmp_path / "checkpoints/last.ckpt", weights_only=True)["global_step"] == at

@@ -14,7 +14,7 @@ from queuepretrain.models.hardware import choose_device, choose_dtype
 from queuepretrain.training.checkpoints import BEST, AtomicCheckpointIO, Checkpoints, newest_whole_checkpoint
 from queuepretrain.training.curves import plot_curves
 from queuepretrain.training.data_module import CountingDataModule
-from queuepretrain.training.ranks import from_all_ranks, is_lost_rank, trainer_options
+from queuepretrain.training.ranks import close_group_at_exit, from_all_ranks, is_lost_rank, trainer_options
 from queuepretrain.training.reporting import Reporter
 from queuepretrain.training.run_folder import Run
 from queuepretrain.training.task import Task
@@ -63,7 +63,8 @@ def train(run: Run, task: Task, data: CountingDataModule, save_model: Callable[[
                 data.skips.lost |= lost
             if trainer.is_global_zero:
                 _finish(run, data, checkpoints, loop.steps)
-            trainer.strategy.barrier()  # a rank that exits straight after a gather can abort, and take rank 0 with it
+            trainer.strategy.barrier()
+            close_group_at_exit()
         except TrainingDivergedError as error:
             kept = f"The last good checkpoint is in {run.checkpoints}" if run.has_progress else "Nothing was saved"
             raise TrainingDivergedError(f"{error}. {kept}") from None

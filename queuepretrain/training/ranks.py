@@ -1,5 +1,6 @@
 """Several devices and nodes: Lightning's DDP under torchrun or SLURM, and what the ranks exchange."""
 
+import atexit
 import logging
 import os
 import signal
@@ -11,6 +12,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
+import torch.distributed.nn  # imported after the group is made, its default arguments would keep the group for good
 from pytorch_lightning.plugins import environments
 from pytorch_lightning.strategies import DDPStrategy
 from torch import Tensor, distributed
@@ -71,6 +73,17 @@ def launch_ranks(verb: str, settings: Path, loop: LoopConfig) -> None:
         finally:
             for number, handler in handlers.items():
                 signal.signal(number, handler)
+
+
+def close_group_at_exit() -> None:
+    """A gloo thread that outlives Python can abort the process. Not after a failure, when closing might hang."""
+    if rank_count() > 1:
+        atexit.register(_close_group)
+
+
+def _close_group() -> None:
+    if distributed.is_initialized():
+        distributed.destroy_process_group()
 
 
 def is_lost_rank(error: RuntimeError) -> bool:
