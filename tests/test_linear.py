@@ -14,7 +14,6 @@ needs_bf16 = pytest.mark.skipif(not ONEDNN_DTYPES[torch.bfloat16], reason="this 
 
 @pytest.mark.parametrize("frozen", [(), (0,), (0, 1, 2)])
 def test_joined_layers_have_the_outputs_and_gradients_of_separate_ones(frozen):
-    torch.manual_seed(0)
     ours = nn.ModuleList(nn.Linear(16, width) for width in (8, 24, 4))
     for index in frozen:
         ours[index].requires_grad_(False)
@@ -55,7 +54,6 @@ def test_training_keeps_no_second_copy_of_the_weights():
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-5), (torch.bfloat16, 0.06)])
 def test_inference_follows_weights_that_change_between_batches(dtype, tolerance):
-    torch.manual_seed(0)
     layer, inputs, inference = nn.Linear(16, 24), torch.randn(3, 16), Inference(CPU, dtype)
     for change in (lambda: None, lambda: layer.weight.neg_(), lambda: setattr(layer.weight, "data", 2 * layer.weight)):
         with torch.no_grad():

@@ -67,7 +67,6 @@ def test_a_local_checkpoint_is_resized_with_its_prefix_rows_kept(tmp_path, model
 
 @pytest.mark.parametrize("model", ["deit_tiny_distilled_patch16_224", "deit3_small_patch16_224"])
 def test_a_random_vit_starts_with_smooth_positions_and_attention_to_like_tokens(model):
-    torch.manual_seed(0)
     vit = timm.create_model(model, depth=1, img_size=(64, 128))
     start_vit(vit)
     grid = vit.pos_embed.detach()[0, -32:].view(4, 8, -1)

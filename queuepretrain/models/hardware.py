@@ -40,6 +40,11 @@ def autocast(device: torch.device, dtype: torch.dtype) -> torch.autocast:
     return torch.autocast(device.type, dtype if mixed else None, enabled=mixed)
 
 
+def active_dtype(device_type: str) -> torch.dtype:
+    """The dtype that `autocast` was entered with; fp32 outside it."""
+    return torch.get_autocast_dtype(device_type) if torch.is_autocast_enabled(device_type) else torch.float32
+
+
 def return_free_memory() -> None:
     """glibc keeps the heap that a step's activations used, and whatever comes next would be piled on top of it."""
     if platform.libc_ver()[0] == "glibc":

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from queuepretrain.models.hardware import has_native_bf16
+from queuepretrain.models.hardware import active_dtype, has_native_bf16
 
 _WIDE = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
 ONEDNN_DTYPES = {torch.float32: _WIDE, torch.bfloat16: _WIDE and has_native_bf16(torch.device("cpu"))}
@@ -29,8 +29,7 @@ def linear(inputs: Tensor, *layers: Any) -> Tensor:
 def _trains_in_bf16_on_cpu(inputs: Tensor) -> bool:
     if torch.compiler.is_compiling() or not (inputs.is_cpu and torch.is_grad_enabled() and inputs.numel()):
         return False
-    in_bf16 = torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu") == torch.bfloat16
-    return in_bf16 and ONEDNN_DTYPES[torch.bfloat16]
+    return active_dtype("cpu") == torch.bfloat16 and ONEDNN_DTYPES[torch.bfloat16]
 
 
 def _in_bf16(parts: Sequence[Tensor]) -> Tensor:
@@ -59,11 +58,13 @@ class _MixedLinear(torch.autograd.Function):
 
 class _Linear(nn.Linear):
     def forward(self, inputs: Tensor) -> Tensor:
-        return linear(inputs, self) if _trains_in_bf16_on_cpu(inputs) else super().forward(inputs)
+        if _trains_in_bf16_on_cpu(inputs):
+            return _MixedLinear.apply(inputs.bfloat16(), self.bias, self.weight)
+        return super().forward(inputs)
 
 
 def reroute_linear_layers(network: nn.Module) -> None:
-    """In place, and with the same parameters, so that the libraries' own blocks use `linear` too."""
+    """In place, and with the same parameters, so that the libraries' own blocks take this route too."""
     for layer in network.modules():
         if type(layer) is nn.Linear and layer.bias is not None:
             layer.__class__ = _Linear

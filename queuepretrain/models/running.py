@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-from queuepretrain.models.hardware import autocast
+from queuepretrain.models.hardware import active_dtype, autocast
 from queuepretrain.models.linear import ONEDNN_DTYPES, onednn_linear
 
 USUAL_ROWS = 1024
@@ -38,7 +38,7 @@ class _PreparedWeights(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         is_linear = func is functional.linear and len(args) == 3 and args[0].numel()
-        if not is_linear or torch.is_autocast_enabled("cpu") == (self.dtype == torch.float32):  # or keeps its own dtype
+        if not is_linear or active_dtype("cpu") != self.dtype:  # a part that leaves autocast keeps its own dtype
             return func(*args, **(kwargs or {}))
         inputs, weight, bias = args
         return onednn_linear(

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from queuepretrain.config.pretraining import PretrainConfig
 from queuepretrain.models.dual_encoder import DualEncoder
+from queuepretrain.models.hardware import active_dtype
 from queuepretrain.models.random_start import fit_patch_embedding
 from queuepretrain.models.running import Inference
 from queuepretrain.objectives.cca import canonical_projections
@@ -83,8 +84,7 @@ def _pooled(encoder: DualEncoder, data: PairDataModule, side: str, items: np.nda
     tower = getattr(encoder, side)
     device = tower.projection.weight.device
     features = torch.full((len(items), tower.width), torch.nan, device=device)
-    mixed = torch.is_autocast_enabled(device.type)
-    inference = Inference(device, torch.get_autocast_dtype(device.type) if mixed else torch.float32)
+    inference = Inference(device, active_dtype(device.type))
     tower.eval()
     plan = data.train.plan_one_side(side, items.tolist(), ITEMS_AT_ONCE[side])
     for batch in data.loader(data.train.of_one_side, plan):
