@@ -11,8 +11,8 @@ from serving import TOKEN, Server
 
 import queuepretrain as qp
 from queuepretrain.cli.main import main
-from queuepretrain.data.scenes import random_scenes, write_captioned
-from queuepretrain.models.blank_text_model import write_blank_text_model
+from queuepretrain.generated.scenes import random_scenes, write_captioned
+from queuepretrain.generated.text_model import write_blank_text_model
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")

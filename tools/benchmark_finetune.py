@@ -20,7 +20,7 @@ from torchvision import tv_tensors
 from torchvision.transforms import v2
 
 import queuepretrain as qp
-from queuepretrain.data.annotated_splits import read_annotated_splits
+from queuepretrain.data.annotations.splits import read_annotated_splits
 from queuepretrain.models.hardware import autocast, choose_dtype
 
 STEPS, IMAGES_TO_PREDICT = 30, 96
@@ -31,7 +31,7 @@ def plain_network(run: Path) -> torch.nn.Module:
     """The same weights and head, with timm's own forward pass for the encoder."""
     network = qp.load(run, "cpu").network
     tower, stride = network.image, network.image.stride
-    tower.is_plain_vit = False
+    tower.takes_shortcut = False
     assert tower.stride == stride
     return network
 

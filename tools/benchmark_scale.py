@@ -19,7 +19,7 @@ SHARD = 2000
 
 
 def write_stream(samples: int) -> Path:
-    from queuepretrain.data.scenes import random_scenes, write_captioned
+    from queuepretrain.generated.scenes import random_scenes, write_captioned
 
     one, folder = WORK / "one", WORK / str(samples)
     if not one.exists():  # 5% of these go to the held-out shard

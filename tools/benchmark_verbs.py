@@ -20,7 +20,7 @@ from measure import OURS, print_table, timed
 from tracks import read_pairs, write_pairs, write_rows
 
 import queuepretrain as qp
-from queuepretrain.data.scenes import random_scenes, write_captioned
+from queuepretrain.generated.scenes import random_scenes, write_captioned
 
 FILES_A_CALL = 64
 

@@ -17,8 +17,8 @@ from measure import print_table
 from tracks import read_pairs, read_records, write_rows
 
 import queuepretrain as qp
-from queuepretrain.data.scenes import DIRECTIONS, moving_frames, random_scenes, write_clip
-from queuepretrain.inference.contact_sheet import draw_results
+from queuepretrain.generated.scenes import DIRECTIONS, moving_frames, random_scenes, write_clip
+from queuepretrain.inference.search.contact_sheet import draw_results
 from queuepretrain.metrics.captions import caption_scores
 from queuepretrain.process import tune_process
 

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from tracks import Track, write_pairs
 
-from queuepretrain.data.scenes import random_scenes
-from queuepretrain.models.blank_text_model import write_blank_text_model
+from queuepretrain.generated.scenes import random_scenes
+from queuepretrain.generated.text_model import write_blank_text_model
 
 ROBERTA_VOCABULARY = 50_265
 

@@ -13,8 +13,8 @@ import numpy as np
 
 import queuepretrain as qp
 from queuepretrain.config.loader import merge, read_settings
-from queuepretrain.data.scenes import random_scenes, write_captioned
-from queuepretrain.models.blank_text_model import write_blank_text_model
+from queuepretrain.generated.scenes import random_scenes, write_captioned
+from queuepretrain.generated.text_model import write_blank_text_model
 from queuepretrain.server.jobs import Jobs
 from queuepretrain.server.limits import Limits
 from queuepretrain.server.plans import JobRequest

@@ -12,8 +12,8 @@ from pathlib import Path
 import numpy as np
 
 import queuepretrain as qp
-from queuepretrain.data.scenes import SHAPES, random_scenes, write_captioned
-from queuepretrain.models.blank_text_model import write_blank_text_model
+from queuepretrain.generated.scenes import SHAPES, random_scenes, write_captioned
+from queuepretrain.generated.text_model import write_blank_text_model
 
 VIT = {"depth": 1, "embed_dim": 8, "num_heads": 2, "patch_size": 8}
 LOOP = {"batch_size": 4, "steps": 4, "checkpoint_every": 2, "precision": "fp32", "accelerator": "cpu"}

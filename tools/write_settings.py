@@ -1,4 +1,4 @@
-"""Print docs/settings.md from the schema: python tools/write_settings.py > docs/settings.md"""
+"""Print the settings page from the schema: python tools/write_settings.py > docs/reference/settings.md"""
 
 from collections.abc import Iterator
 
@@ -14,8 +14,8 @@ Generated from the schema by `tools/write_settings.py`.
 
 Give settings as `key=value` on the command line, as nested dicts or dotted keys in Python, or in a YAML file, which
 can build on a preset with `preset: NAME`. `null` restores a derived default. `--print-config` shows the result.
-A preset changes some of the defaults below: see [configs/](../configs). Naming another tower model drops the preset's
-`options` for that tower.
+A preset changes some of the defaults below: see [configs/](../../configs). Naming another tower model drops the
+preset's `options` for that tower.
 """
 HEADER = "| Setting | Default | Meaning |\n|---|---|---|"
 

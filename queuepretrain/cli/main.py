@@ -1,5 +1,6 @@
 """Runs a verb: results to stdout, progress to stderr, and a user's mistake as one message with exit code 2."""
 
+import itertools
 import json
 import logging
 import os
@@ -23,12 +24,21 @@ def run() -> None:
     leave_quickly(main(sys.argv[1:]))
 
 
+def split_settings(argv: Sequence[str]) -> tuple[list[str], list[str]]:
+    """Settings are set aside first, or `--sizes 0 256 out=runs/s` would take `out=runs/s` for a size."""
+    takes_settings = bool(argv) and argv[0] in ("pretrain", "sweep", "finetune", "submit")
+    words: list[str] = []
+    settings: list[str] = []
+    for before, word in itertools.pairwise(["", *argv]):
+        is_setting = takes_settings and SETTING.match(word) and before not in ("--vary", "--name")
+        (settings if is_setting else words).append(word)
+    return words, settings
+
+
 def main(argv: Sequence[str]) -> int:
     parser = build_parser()
-    # Settings are set aside first, or `--sizes 0 256 out=runs/s` would take `out=runs/s` for a size.
-    takes_settings = bool(argv) and argv[0] in ("pretrain", "sweep", "finetune", "submit")
-    settings = [word for word in argv if takes_settings and SETTING.match(word)]
-    arguments = vars(parser.parse_args([word for word in argv if word not in settings]))
+    words, settings = split_settings(argv)
+    arguments = vars(parser.parse_args(words))
     logger, handler = logging.getLogger("queuepretrain"), logging.StreamHandler()
     logger.setLevel(logging.INFO if is_first_rank() else logging.ERROR)
     logger.addHandler(handler)
@@ -52,7 +62,7 @@ def _carry_out(function: str, as_json: bool, arguments: dict[str, Any], settings
         from queuepretrain.config.loader import parse_overrides
 
         overrides = parse_overrides(settings)
-        if flags := sorted(overrides.keys() & {"sizes", "seeds", "methods", "batch_sizes", "resolve"}):
+        if flags := sorted(overrides.keys() & {"sizes", "seeds", "methods", "batch_sizes", "vary", "resolve"}):
             raise UserError(f"{flags[0]} is not a setting: see queuepretrain {function} --help")
         arguments |= overrides
     if arguments.pop("print_config", False):

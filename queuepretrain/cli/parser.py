@@ -22,11 +22,12 @@ def build_parser() -> argparse.ArgumentParser:
     finetune.add_argument("--print-config", action="store_true", help="show the resolved settings and stop")
     finetune.epilog = "Then settings as key=value: task=classification init=runs/a data.train=flowers out=runs/b"
 
-    sweep = _verb(verbs, "sweep", "compare queue sizes, methods and batch sizes")
+    sweep = _verb(verbs, "sweep", "compare queue sizes, or any other settings")
     _add_settings(sweep)
     sweep.add_argument("--sizes", nargs="+", type=int, metavar="K", help="queue sizes; default: 0 256 1024 4096")
     sweep.add_argument("--methods", nargs="+", choices=["corrected", "plain", "momentum"])
     sweep.add_argument("--batch-sizes", nargs="+", type=int, metavar="B", help="each sees the same number of pairs")
+    sweep.add_argument("--vary", action="append", metavar="KEY=A,B", help="any setting's values; may be repeated")
     sweep.add_argument("--seeds", type=int, metavar="N", help="runs of each combination; default: 3")
 
     evaluate = _model_verb(verbs, "evaluate", "score a model on a data set")

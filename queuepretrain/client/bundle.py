@@ -7,17 +7,17 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from queuepretrain.config.data import ReadConfig
 from queuepretrain.config.loader import Settings, validate
 from queuepretrain.config.pretraining import ClickConfig
-from queuepretrain.config.schema import ReadConfig
 from queuepretrain.data import tables
+from queuepretrain.data.annotations.questions import read_questions
+from queuepretrain.data.clicks.links import SIDES, click_tables
 from queuepretrain.data.images import find_images
-from queuepretrain.data.labels import label_column
-from queuepretrain.data.links import SIDES, click_tables
-from queuepretrain.data.questions import read_questions
-from queuepretrain.data.shards import find_shards
 from queuepretrain.data.skips import Skips
-from queuepretrain.data.sources import read_rows, resolve_images
+from queuepretrain.data.sources.labels import label_column
+from queuepretrain.data.sources.rows import read_rows, resolve_images
+from queuepretrain.data.sources.shards import find_shards
 from queuepretrain.errors import NoCaptionsError, UserError
 
 CHUNK = 2**20

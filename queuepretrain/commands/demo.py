@@ -7,18 +7,18 @@ from typing import Any
 from queuepretrain.commands.evaluate import evaluate
 from queuepretrain.commands.load import load
 from queuepretrain.commands.pretrain import pretrain
-from queuepretrain.config.schema import ReadConfig
-from queuepretrain.data.scenes import random_scenes, write_captioned
+from queuepretrain.config.data import ReadConfig
 from queuepretrain.data.skips import Skips
-from queuepretrain.data.sources import read_pairs
+from queuepretrain.data.sources.rows import read_pairs
 from queuepretrain.files import atomic
+from queuepretrain.generated.scenes import random_scenes, write_captioned
 
 TRAIN_SCENES, VAL_SCENES, QUERIES, MATCHES = 4000, 400, 6, 5
 
 
 def demo(out: str | os.PathLike[str] = "runs/demo", steps: int = 250) -> dict[str, Any]:
-    from queuepretrain.inference.contact_sheet import draw_matches
-    from queuepretrain.models.blank_text_model import write_blank_text_model
+    from queuepretrain.generated.text_model import write_blank_text_model
+    from queuepretrain.inference.search.contact_sheet import draw_matches
 
     out = Path(out)
     data = out / "scenes"

@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from queuepretrain.commands.load import load_embedder
+from queuepretrain.config.data import ReadConfig, as_source
 from queuepretrain.config.loader import validate
-from queuepretrain.config.schema import Precision, ReadConfig, as_source
+from queuepretrain.config.schema import Precision
 from queuepretrain.data.pairs import distinct
 from queuepretrain.data.skips import Skips
-from queuepretrain.data.sources import read_rows
+from queuepretrain.data.sources.rows import read_rows
 from queuepretrain.errors import ImageError, UserError
 from queuepretrain.files import atomic
 

@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from queuepretrain.commands.load import load
+from queuepretrain.config.data import ReadConfig, as_source
 from queuepretrain.config.loader import validate
-from queuepretrain.config.schema import Precision, ReadConfig, as_source
+from queuepretrain.config.schema import Precision
 
 
 def evaluate(
@@ -21,9 +22,13 @@ def evaluate(
 ) -> dict[str, Any]:
     """Retrieval recall in %; zero-shot accuracy and a fine-tuned model's scores from 0 to 1."""
     config = validate(ReadConfig, reading)
+    from queuepretrain.inference.embedder import Embedder
     from queuepretrain.inference.evaluation import evaluate_embedder
 
     model = load(run, device, precision)
-    if model.task == "retrieval":
+    if isinstance(model, Embedder):
         return evaluate_embedder(model, as_source(data), config, templates, beams)
+    from queuepretrain.inference.predictor import Predictor
+
+    assert isinstance(model, Predictor)
     return model.evaluate(Path(data), config)

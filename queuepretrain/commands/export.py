@@ -16,7 +16,7 @@ def export(
     out = require_empty(Path(out))
     import torch
 
-    from queuepretrain.exporters.source import Source
+    from queuepretrain.formats.source import Source
 
     model = load(run, "cpu")
     source = Source.of(model, to)
@@ -24,19 +24,19 @@ def export(
         folder.mkdir()
         match to:
             case "timm":
-                from queuepretrain.exporters.to_timm import export_timm
+                from queuepretrain.formats.timm import export_timm
 
                 difference = export_timm(source, folder)
             case "transformers":
-                from queuepretrain.exporters.to_transformers import export_transformers
+                from queuepretrain.formats.transformers import export_transformers
 
                 difference = export_transformers(source, folder)
             case "open_clip":
-                from queuepretrain.exporters.to_open_clip import export_open_clip
+                from queuepretrain.formats.open_clip import export_open_clip
 
                 difference = export_open_clip(source, folder, out)
             case "onnx":
-                from queuepretrain.exporters.to_onnx import export_onnx
+                from queuepretrain.formats.onnx import export_onnx
 
                 difference = export_onnx(source, folder)
             case _:

@@ -11,8 +11,8 @@ from queuepretrain.config.derived import DEFAULT_FRAMES, derive_length
 from queuepretrain.config.finetuning import DEFAULT_BATCH, DEFAULT_EPOCHS, MIN_DEFAULT_STEPS, FinetuneConfig
 from queuepretrain.config.loader import merge, read_settings, validate
 from queuepretrain.errors import UserError
-from queuepretrain.training.run_folder import Run
-from queuepretrain.training.start import start_run
+from queuepretrain.runs.start import start_run
+from queuepretrain.training.run import Run
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +27,7 @@ def finetune_config(
         given["init"] = str(init.resolve()) if init.exists() and str(init) != "random" else os.fspath(given["init"])
     config = validate(FinetuneConfig, {"train.batch_size": DEFAULT_BATCH.get(str(given.get("task")), 32)} | given)
     if resolve and config.data.train and config.data.train.exists():
-        from queuepretrain.data.annotated_splits import read_annotated_splits
+        from queuepretrain.data.annotations.splits import read_annotated_splits
 
         derive_finetuning(config, read_annotated_splits(config).train.images)
     return config
@@ -38,13 +38,13 @@ def finetune(preset: str | os.PathLike[str] | None = None, **settings: Any) -> R
     config = finetune_config(preset, **settings)
     if config.out is None or config.data.train is None:
         raise UserError("data.train and out are required, as in: data.train=flowers/train out=runs/b")
-    from queuepretrain.data.annotated_splits import read_annotated_splits
+    from queuepretrain.data.annotations.splits import read_annotated_splits
 
     splits = read_annotated_splits(config)
 
     def train(run: Run, config: FinetuneConfig) -> None:
         log.info("%d training images, %d validation images", len(splits.train), len(splits.val or ()))
-        from queuepretrain.training.finetune_run import run_finetuning
+        from queuepretrain.runs.finetuning import run_finetuning
 
         run_finetuning(run, config, splits, _head_start(config, splits.train.space.classes or []))
 

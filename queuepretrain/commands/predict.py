@@ -12,6 +12,7 @@ from queuepretrain.config.schema import Precision
 from queuepretrain.data.clips import is_clip
 from queuepretrain.data.images import find_images
 from queuepretrain.errors import UserError
+from queuepretrain.models.description import Description
 
 PathLike = str | os.PathLike[str]
 
@@ -48,12 +49,12 @@ def predict(
     return results
 
 
-def _inputs(path: Path, description: dict[str, Any]) -> list[Path]:
+def _inputs(path: Path, description: Description) -> list[Path]:
     """A folder stands for the files in it. To a model of clips, a folder of stills is one clip."""
     if not path.is_dir():
         return [path]
-    files = find_images(path, videos=description["task"] not in ("detection", "segmentation"))
-    if description["image"].get("frames", 1) > 1:
+    files = find_images(path, videos=description.task not in ("detection", "segmentation"))
+    if description.image.frames > 1:
         return list(dict.fromkeys(file if is_clip(file) else file.parent for file in files))
     return files
 

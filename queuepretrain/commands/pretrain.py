@@ -8,8 +8,8 @@ from queuepretrain.config.derived import derive_pretraining
 from queuepretrain.config.loader import flatten, load_config, own_settings
 from queuepretrain.config.pretraining import PretrainConfig
 from queuepretrain.errors import UserError
-from queuepretrain.training.run_folder import Run
-from queuepretrain.training.start import start_run
+from queuepretrain.runs.start import start_run
+from queuepretrain.training.run import Run
 
 log = logging.getLogger(__name__)
 
@@ -26,9 +26,9 @@ def pretrain_config(
         from queuepretrain.models.folder import ModelFolder
 
         described = ModelFolder(config.init).description
-        config.embed_dim = described.get("embed_dim", config.embed_dim)
+        config.embed_dim = getattr(described, "embed_dim", config.embed_dim)
         if "image.size" not in own_settings(preset) | flatten(settings):
-            config.image.size = described["image"]["size"][0]
+            config.image.size = described.image.size[0]
     if resolve and config.data.train and os.path.exists(config.data.train):
         from queuepretrain.data.splits import read_splits
 
@@ -56,9 +56,8 @@ def pretrain(preset: str | os.PathLike[str] | None = "deit_roberta", **settings:
         return derive_pretraining(config, splits.samples, splits.has_clips)
 
     def train(run: Run, config: PretrainConfig) -> None:
-        counts = splits.samples, len(splits.val or ()), config.queue.size
-        log.info("%d training pairs, %d validation pairs, queue of %d", *counts)
-        from queuepretrain.training.pretrain_run import run_pretraining
+        log.info("queue of %d", config.queue.size)
+        from queuepretrain.runs.pretraining import run_pretraining
 
         run_pretraining(run, config, splits)
 

@@ -5,8 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from queuepretrain.commands.load import load_embedder
+from queuepretrain.config.data import ReadConfig, as_source
 from queuepretrain.config.loader import validate
-from queuepretrain.config.schema import Precision, ReadConfig, as_source
+from queuepretrain.config.schema import Precision
 from queuepretrain.errors import UserError
 
 PathLike = str | os.PathLike[str]
@@ -18,7 +19,7 @@ def open_index(
 ) -> Any:
     """A table, a folder or an .npz of `embed`, ready for many calls of `.search(text=..., image=..., top=...)`."""
     config = validate(ReadConfig, reading)
-    from queuepretrain.inference.search_index import SearchIndex
+    from queuepretrain.inference.search.index import SearchIndex
 
     return SearchIndex(load_embedder(run, device, precision), as_source(data), config)
 
@@ -33,8 +34,8 @@ def search(
     **options: Any,
 ) -> list[dict[str, Any]]:
     """The `top` matches, best first. `sheet` names a PNG to draw them in."""
-    from queuepretrain.inference.contact_sheet import draw_results, is_replaceable
-    from queuepretrain.inference.search_index import check_query
+    from queuepretrain.inference.search.contact_sheet import draw_results, is_replaceable
+    from queuepretrain.inference.search.index import check_query
 
     check_query(text, image, top)
     if sheet and not is_replaceable(Path(sheet)):

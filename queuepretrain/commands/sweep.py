@@ -15,7 +15,8 @@ from queuepretrain.config.loader import flatten, merge, to_yaml, validate
 from queuepretrain.config.pretraining import PretrainConfig
 from queuepretrain.errors import TrainingDivergedError, TrainingInterrupted, UserError
 from queuepretrain.files import write_text
-from queuepretrain.training.run_folder import Run
+from queuepretrain.runs.claims import claim, locked
+from queuepretrain.training.run import Run
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +36,7 @@ def sweep(
     if base.train.memory_gb:
         raise UserError("a sweep sets its own batch sizes: leave out train.memory_gb")
     from queuepretrain.data.splits import read_splits
-    from queuepretrain.training.sweep_report import write_report
+    from queuepretrain.runs.sweep_report import write_report
 
     out, splits = base.out, read_splits(base)
     if splits.val is None:
@@ -67,8 +68,8 @@ def sweep(
 def _run_trial(run: Run, config: PretrainConfig, data_digest: str) -> dict[str, Any]:
     """Each run has a process of its own, so that its peak memory is its own."""
     diverged = run.path / "diverged.json"
-    with run.locked():
-        run.claim(config, data_digest)
+    with locked(run):
+        claim(run, config, data_digest)
     settings = to_yaml(config)
     known_to_diverge = diverged.exists() and json.loads(diverged.read_text()) == [settings, data_digest]
     if not run.is_finished and not known_to_diverge:

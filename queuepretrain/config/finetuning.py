@@ -4,7 +4,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from queuepretrain.config.schema import DataConfig, Freeze, LoopConfig, Options, RunConfig, Section
+from queuepretrain.config.data import DataConfig
+from queuepretrain.config.schema import Freeze, LoopConfig, Options, RunConfig, Section
 
 TaskName = Literal["classification", "detection", "segmentation", "vqa"]
 Side = Annotated[int, Field(ge=16, le=2048)]

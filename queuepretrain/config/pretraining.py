@@ -4,38 +4,10 @@ from typing import Literal
 
 from pydantic import Field, model_validator
 
-from queuepretrain.config.schema import DataConfig, Freeze, Location, LoopConfig, Options, RunConfig, Section, Source
+from queuepretrain.config.data import PairDataConfig
+from queuepretrain.config.schema import Freeze, Location, LoopConfig, Options, RunConfig, Section
 
 MAX_QUEUE_SIZE = 4_194_304
-
-
-class ExtraSource(Section):
-    path: Source
-    """A further training set: captioned pairs, or labelled images."""
-    weight: float | None = Field(default=None, gt=0, lt=1)
-    """Its share of the samples. Default: in proportion to its rows. `data.train` gets what is left."""
-    image_column: str | None = None
-    """As `data.image_column`."""
-    text_column: str | None = None
-    """As `data.text_column`."""
-    label_column: str | None = None
-    """Train on this column's labels, as text."""
-
-
-class PairDataConfig(DataConfig):
-    train: Source | None = None  # type: ignore[assignment]
-    """The training set. Required."""
-    val: Source | None = None  # type: ignore[assignment]
-    """The validation set. Default: a slice held out of `data.train`."""
-    sources: dict[str, ExtraSource] = {}
-    label_template: str = Field(default="a photo of a {}", pattern=r"\{\}")
-    """How a class label becomes a caption."""
-
-    @model_validator(mode="after")
-    def _leaves_a_share(self) -> "PairDataConfig":
-        if sum(source.weight or 0 for source in self.sources.values()) >= 1:
-            raise ValueError("the weights of data.sources are shares of the samples, and must add up to less than 1")
-        return self
 
 
 class TowerConfig(Section):

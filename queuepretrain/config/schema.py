@@ -1,4 +1,4 @@
-"""The settings that every kind of run has. docs/settings.md is generated from the fields' docstrings."""
+"""The settings that every kind of run has. The settings page is generated from the fields' docstrings."""
 
 import os
 from contextlib import suppress
@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import yaml
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, PlainValidator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
 
 def _typed(value: Any) -> Any:
@@ -31,54 +31,18 @@ def _absolute(path: Path) -> Path:
     return path.expanduser().resolve()
 
 
-def as_source(value: Any) -> Path | str:
-    """A URL stays text, since Path would fold its slashes."""
-    if not isinstance(value, str | os.PathLike):
-        raise ValueError("expected a path or a URL")
-    return value if isinstance(value, str) and "://" in value else _absolute(Path(value))
-
-
 def _blocks(value: Any) -> Any:
     return {"true": "all", "false": 0}.get(str(value).lower(), value)
 
 
 Options = Annotated[dict[str, Any], BeforeValidator(_typed)]
 Location = Annotated[Path, BeforeValidator(_path_of), AfterValidator(_absolute)]
-Source = Annotated[Path | str, PlainValidator(as_source), PlainSerializer(str, when_used="json")]
 Freeze = Annotated[Annotated[int, Field(ge=0)] | Literal["all"], BeforeValidator(_blocks)]
 Precision = Literal["auto", "fp32", "bf16", "fp16"]
 
 
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True, allow_inf_nan=False, defer_build=True)
-
-
-class ReadConfig(Section):
-    image_column: str | None = None
-    """The table's column of image paths, if it has no usual name."""
-    text_column: str | None = None
-    """The table's column of captions, if it has no usual name."""
-    label_column: str | None = None
-    """The table's column of class labels, if it has no usual name."""
-    encoding: str = "utf-8"
-    """Encoding of tables and caption files."""
-    image_root: Location | None = None
-    """The folder that relative image paths start from. Default: the table's folder."""
-    max_skipped: float = Field(default=0.1, ge=0, le=1)
-    """Stop when more than this share of the images is unreadable. One bad image is always let through."""
-
-
-class DataConfig(ReadConfig):
-    train: Location | None = None
-    """The training set. Required."""
-    val: Location | None = None
-    """The validation set. Default: a slice held out of `data.train`."""
-    holdout: float = Field(default=0.05, ge=0, le=0.5)
-    """Without `data.val`, the share of images held out, at most 1,000. 0 turns validation off."""
-    workers: int | None = Field(default=None, ge=0)
-    """Loader processes. Default: none on a CPU, up to 8 beside a GPU."""
-    cache_mb: int = Field(default=2048, ge=0)
-    """Memory for decoded images, and again for a frozen tower's features."""
 
 
 class LoopConfig(Section):

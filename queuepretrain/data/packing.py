@@ -14,8 +14,8 @@ from PIL import Image
 from queuepretrain.data import images
 from queuepretrain.data.clips import is_clip, preview
 from queuepretrain.data.pairs import ImageFile, Pairs, held_out
-from queuepretrain.data.shards import MANIFEST
 from queuepretrain.data.skips import Skips
+from queuepretrain.data.sources.shards import MANIFEST
 from queuepretrain.errors import ImageError, UserError
 
 HELD_OUT_SHARE = 0.05

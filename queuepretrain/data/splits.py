@@ -3,24 +3,28 @@
 import logging
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from queuepretrain.config.pretraining import ExtraSource, PairDataConfig, PretrainConfig
-from queuepretrain.config.schema import ReadConfig
+from queuepretrain.config.data import ExtraSource, PairDataConfig, ReadConfig
+from queuepretrain.config.pretraining import PretrainConfig
 from queuepretrain.data import remote
+from queuepretrain.data.batching.order import Part
+from queuepretrain.data.clicks.links import Links, read_clicks
 from queuepretrain.data.clips import mostly_clips
 from queuepretrain.data.copies import count_shared, originals
-from queuepretrain.data.labels import read_labelled, split_folder
-from queuepretrain.data.links import Links, read_clicks
-from queuepretrain.data.order import Part
 from queuepretrain.data.pairs import ImageFile, Pairs, held_out
-from queuepretrain.data.shards import find_shards
 from queuepretrain.data.skips import Skips
-from queuepretrain.data.sources import read_pairs
-from queuepretrain.data.stream import ShardStream
+from queuepretrain.data.sources.labels import read_labelled, split_folder
+from queuepretrain.data.sources.rows import read_pairs
+from queuepretrain.data.sources.shards import find_shards
+from queuepretrain.data.sources.stream import ShardStream
 from queuepretrain.data.tables import tables_in
 from queuepretrain.errors import NoCaptionsError, UserError
+
+if TYPE_CHECKING:
+    from queuepretrain.data.tokenizer import Tokenizer
 
 log = logging.getLogger(__name__)
 
@@ -43,6 +47,14 @@ class Splits:
     @property
     def has_clips(self) -> bool:
         return mostly_clips(self.train.images or (self.links.images if self.links else []))
+
+    def report(self, tokenizer: "Tokenizer") -> None:
+        """Say what was read, as a run starts."""
+        log.info("%d training pairs, %d validation pairs", self.samples, len(self.val or ()))
+
+    def model_files(self) -> dict[str, bytes]:
+        """What a model's folder keeps about its training data."""
+        return {}
 
     def digest(self) -> str:
         return "".join(part.digest() for part in (self.train, self.val, self.stream, self.links) if part)

@@ -7,6 +7,7 @@ from queuepretrain.config.finetuning import DEFAULT_MIN_SCORE
 from queuepretrain.data.images import ImageSource
 from queuepretrain.errors import UserError
 from queuepretrain.inference.drawing import segments_of
+from queuepretrain.inference.embedder import Embedder
 from queuepretrain.inference.zero_shot import classify
 
 
@@ -20,7 +21,7 @@ def answers(
     **generation: Any,
 ) -> Iterator[dict[str, Any]]:
     """A segmentation's also has its `mask`, an array."""
-    captions = hasattr(model, "caption") and not labels
+    captions = isinstance(model, Embedder) and model.writes_captions and not labels
     if generation and not captions:
         raise UserError(f"{min(generation)} is an option of captioning, by a CoCa run with no --labels")
     if question is not None and model.task != "vqa":

@@ -1,6 +1,5 @@
 """A loaded CoCa: it embeds as a dual encoder does, and writes captions."""
 
-from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -8,12 +7,14 @@ import torch
 
 from queuepretrain.config.generation import GenerationConfig
 from queuepretrain.config.loader import validate
-from queuepretrain.data.images import ImageSource
 from queuepretrain.errors import UserError
 from queuepretrain.inference.batching import as_list
 from queuepretrain.inference.embedder import Embedder
-from queuepretrain.models.coca import CoCa
-from queuepretrain.models.generation import generate
+from queuepretrain.inference.loaded import Images
+from queuepretrain.models.coca.generation import generate
+from queuepretrain.models.coca.model import CoCa
+from queuepretrain.models.towers.image import ImageTower
+from queuepretrain.models.towers.text import TextTower
 
 BEAMS_AT_ONCE = 256
 
@@ -21,18 +22,17 @@ BEAMS_AT_ONCE = 256
 class Captioner(Embedder):
     @cached_property
     def network(self) -> CoCa:
-        return self.folder.restore(lambda: CoCa.from_description(self.folder.description)).to(self.device)
+        return self.folder.restore(lambda: CoCa.from_description(self.description)).to(self.device)
 
     @cached_property
-    def image_tower(self) -> Any:
+    def image_tower(self) -> ImageTower:
         return self.network.image
 
     @cached_property
-    def text_tower(self) -> Any:
+    def text_tower(self) -> TextTower:
         return self.network.text
 
-    def caption(self, images: ImageSource | Sequence[ImageSource], **options: Any) -> list[str]:
-        """Options: `beams` (3; 1 is greedy); or `top_k`, `top_p`, `temperature` and `seed`; `prefix`; `max_tokens`."""
+    def caption(self, images: Images, **options: Any) -> list[str]:
         config, images, network = validate(GenerationConfig, options), as_list(images), self.network
         end, prompt = self.tokenizer.frame()[1], self.tokenizer.encode([config.prefix.strip()])[0][:-1]
         if len(prompt) >= self.tokenizer.max_tokens - 1:

@@ -14,57 +14,57 @@ from queuepretrain.data.pairs import distinct
 from queuepretrain.data.tokenizer import Tokenizer
 from queuepretrain.errors import UserError
 from queuepretrain.inference.batching import OnError, as_list, decoded_batches, images_a_batch
+from queuepretrain.inference.loaded import Images, LoadedModel
+from queuepretrain.models.description import CoCaDescription, DualEncoderDescription
 from queuepretrain.models.folder import ModelFolder
-from queuepretrain.models.hardware import choose_device, choose_dtype
-from queuepretrain.models.running import Inference
 
 if TYPE_CHECKING:
-    from queuepretrain.models.image_tower import ImageTower
-    from queuepretrain.models.text_tower import TextTower
+    from queuepretrain.models.towers.image import ImageTower
+    from queuepretrain.models.towers.text import TextTower
 
 TOKENS_A_BATCH = {"cpu": 2**10, "cuda": 2**14}
 TEXTS_AT_ONCE = 2**16
 
 
-class Embedder:
+class Embedder(LoadedModel):
     """Each tower is read from disk when it is first used."""
 
-    task = "retrieval"
-
     def __init__(self, folder: ModelFolder, device: str = "auto", precision: Precision = "fp32") -> None:
-        self.folder, self.device = folder, choose_device(device)
-        self.dtype = choose_dtype(precision, self.device)
-        self.inference = Inference(self.device, self.dtype)
-        self.dim: int = folder.description["embed_dim"]
-        self.temperature: float = folder.description["temperature"]
-        self.reads_text = not folder.description.get("images_only")
-        self.tokenizer = Tokenizer.from_folder(folder.path, folder.description["text"]["max_tokens"])
+        super().__init__(folder, device, precision)
+        assert isinstance(folder.description, DualEncoderDescription)
+        self.description = described = folder.description
+        self.dim, self.temperature, self.reads_text = (
+            described.embed_dim,
+            described.temperature,
+            not described.images_only,
+        )
+        self.writes_captions = isinstance(described, CoCaDescription)
+        self.tokenizer = Tokenizer.from_folder(folder.path, described.text.max_tokens)
 
     @cached_property
     def image_tower(self) -> "ImageTower":
-        from queuepretrain.models.image_tower import ImageTower
+        from queuepretrain.models.towers.image import ImageTower
 
-        description = self.folder.description["image"]
+        description = self.description.image
         return self.folder.restore(lambda: ImageTower.from_description(description, self.dim), "image.").to(self.device)
 
     @cached_property
     def text_tower(self) -> "TextTower":
-        from queuepretrain.models.text_tower import TextTower
+        from queuepretrain.models.towers.text import TextTower
 
-        description = self.folder.description["text"]
+        description = self.description.text
         return self.folder.restore(lambda: TextTower.from_description(description, self.dim), "text.").to(self.device)
 
     def pixel_batches(
         self, images: Sequence[ImageSource], on_error: OnError | None = None
     ) -> Iterator[tuple[list[int], Tensor]]:
         """A model of still images pools a few frames of a clip."""
-        described = self.folder.description["image"]
-        size, frames = tuple(described["size"]), described.get("frames", 1)
+        described = self.description.image
+        size, frames = described.size, described.frames
         counts = (frames, frames if frames > 1 else DEFAULT_FRAMES)
         return decoded_batches(images, size, counts, images_a_batch(self.device, size, frames), on_error)
 
-    def encode_images(self, images: ImageSource | Sequence[ImageSource], on_error: OnError | None = None) -> Tensor:
-        """Unit vectors [n, D] for images or clips. An unreadable one raises, or with `on_error` gets NaN."""
+    def encode_images(self, images: Images, on_error: OnError | None = None) -> Tensor:
         images = as_list(images)
         vectors = torch.full((len(images), self.dim), torch.nan)
         for rows, pixels in self.pixel_batches(images, on_error):
@@ -74,7 +74,6 @@ class Embedder:
         return vectors
 
     def encode_texts(self, texts: str | Sequence[str]) -> Tensor:
-        """Unit vectors [n, D]."""
         if not self.reads_text:
             raise UserError("this model learned from a click log with no text queries: it compares images only")
         unique, places = distinct([texts] if isinstance(texts, str) else texts)

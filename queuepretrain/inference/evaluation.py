@@ -9,12 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from queuepretrain.config.schema import ReadConfig
+from queuepretrain.config.data import ReadConfig
 from queuepretrain.data.images import ImageSource
-from queuepretrain.data.labels import read_labelled, split_folder
 from queuepretrain.data.pairs import distinct
 from queuepretrain.data.skips import Skips
-from queuepretrain.data.sources import read_pairs
+from queuepretrain.data.sources.labels import read_labelled, split_folder
+from queuepretrain.data.sources.rows import read_pairs
 from queuepretrain.errors import NoCaptionsError, UserError
 from queuepretrain.extras import require
 from queuepretrain.inference.embedder import Embedder
@@ -43,7 +43,7 @@ def evaluate_embedder(
     rows = rows[readable[rows[:, 0]]]
     counts = {"images": int(readable.sum()), "texts": len(rows[:, 1].unique()), "skipped_images": skips.count}
     scores = retrieval_scores(images, model.encode_texts(pairs.texts), rows)
-    if hasattr(model, "caption"):
+    if model.writes_captions:
         references = defaultdict(list)
         for image, text in rows.tolist():
             references[pairs.images[image]].append(pairs.texts[text])

@@ -7,38 +7,36 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageOps
 
+from queuepretrain.config.data import ReadConfig
 from queuepretrain.config.finetuning import DEFAULT_MIN_SCORE
-from queuepretrain.config.schema import Precision, ReadConfig
-from queuepretrain.data.annotated import LabelSpace, read_annotated
-from queuepretrain.data.annotated_batches import AnnotatedBatches
-from queuepretrain.data.geometry import Geometry
+from queuepretrain.config.schema import Precision
+from queuepretrain.data.annotations.geometry import Geometry
+from queuepretrain.data.annotations.sets import LabelSpace, read_annotated
+from queuepretrain.data.batching.annotated import AnnotatedBatches
 from queuepretrain.data.images import ImageSource
 from queuepretrain.data.skips import Skips
 from queuepretrain.data.tokenizer import Tokenizer
 from queuepretrain.errors import UserError
 from queuepretrain.inference.batching import as_list, decoded_batches, images_a_batch
+from queuepretrain.inference.loaded import LoadedModel
 from queuepretrain.inference.zero_shot import ranked_labels
+from queuepretrain.models.description import FinetunedDescription
 from queuepretrain.models.folder import ModelFolder
-from queuepretrain.models.hardware import choose_device, choose_dtype
-from queuepretrain.models.running import Inference
-from queuepretrain.models.vision_models import from_description
+from queuepretrain.models.heads.building import from_description
 
 
-class Predictor:
+class Predictor(LoadedModel):
     def __init__(self, folder: ModelFolder, device: str = "auto", precision: Precision = "fp32") -> None:
-        self.folder, self.device = folder, choose_device(device)
-        self.dtype = choose_dtype(precision, self.device)
-        self.inference = Inference(self.device, self.dtype)
-        described = folder.description
-        self.task, self.classes = described["task"], described["classes"]
-        self.space = LabelSpace(*(described[key] for key in LabelSpace._fields))
+        super().__init__(folder, device, precision)
+        assert isinstance(folder.description, FinetunedDescription)
+        self.description = described = folder.description
+        self.classes = described.classes
+        self.space = LabelSpace(described.classes, described.mask_values, described.ignore_index)
         self.network = folder.restore(lambda: from_description(described))
         self.network.to(self.device)
         self.image_tower = self.network.image
         self.batch_size = images_a_batch(self.device, self.image_tower.size, self.image_tower.frames)
-        self.tokenizer = (
-            Tokenizer.from_folder(folder.path, described["text"]["max_tokens"]) if "text" in described else None
-        )
+        self.tokenizer = Tokenizer.from_folder(folder.path, described.text.max_tokens) if described.text else None
 
     def predict(
         self,
@@ -83,7 +81,7 @@ class Predictor:
         from queuepretrain.metrics.vision import VisionScorer  # torchmetrics is slow to import
 
         skips, scorer = Skips(config.max_skipped), VisionScorer(self.task, self.classes)
-        data = read_annotated(self.task, source, "val", config, self.space, skips)
+        data = read_annotated(self.description.task, source, "val", config, self.space, skips)
         batches = AnnotatedBatches(data, self.image_tower, 0, self.tokenizer)
         for batch in map(batches.of_validation, batches.validation_plan(self.batch_size)):
             skips.add_all(batch["problems"])

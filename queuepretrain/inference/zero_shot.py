@@ -8,6 +8,7 @@ from torch.nn import functional
 
 from queuepretrain.errors import UserError
 from queuepretrain.inference.embedder import Embedder
+from queuepretrain.inference.loaded import LoadedModel
 
 TEXT_START_NORM = 1.0
 TEMPLATES = ("{}", "a photo of {}", "a photo of a {}")
@@ -23,9 +24,9 @@ def class_vectors(model: Embedder, names: Sequence[str], templates: Sequence[str
     return functional.normalize(model.encode_texts(prompts).view(len(names), len(templates), -1).mean(1), dim=1)
 
 
-def as_linear_layer(model: Embedder, names: Sequence[str]) -> tuple[Tensor, Tensor]:
+def as_linear_layer(model: LoadedModel, names: Sequence[str]) -> tuple[Tensor, Tensor]:
     """A weight and bias on pooled image features that pick the class that `classify` picks."""
-    if model.task != "retrieval" or hasattr(model, "caption"):
+    if not isinstance(model, Embedder) or model.writes_captions:
         raise UserError("head.from_text needs texts matched to the encoder's own pooling: init must be a dual encoder")
     projection, classes = model.image_tower.projection, class_vectors(model, names)
     weight = (classes - classes.mean(0)) @ projection.weight.detach()

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -14,6 +14,7 @@ from torch.overrides import TorchFunctionMode
 
 from queuepretrain.errors import UserError
 from queuepretrain.files import atomic
+from queuepretrain.models.description import Description, parse_description
 
 FORMAT_VERSION = 1
 DESCRIPTION, WEIGHTS = "model.json", "model.safetensors"
@@ -21,13 +22,20 @@ DESCRIPTION, WEIGHTS = "model.json", "model.safetensors"
 Network = TypeVar("Network", bound=nn.Module)
 
 
-def save_model(folder: Path, network: nn.Module, description: dict[str, Any], files: dict[str, str]) -> None:
-    description = {"format_version": FORMAT_VERSION, **description}
+def save_model(folder: Path, network: nn.Module, description: Description, files: Mapping[str, str | bytes]) -> None:
+    stored = {"format_version": FORMAT_VERSION, **description.model_dump(mode="json")}
     with atomic(folder) as fresh:
         fresh.mkdir()
-        save_file({name: tensor.contiguous() for name, tensor in network.state_dict().items()}, fresh / WEIGHTS)
-        for name, text in (files | {DESCRIPTION: json.dumps(description, indent=2)}).items():
-            (fresh / name).write_text(text, encoding="utf-8")
+        save_weights(network.state_dict(), fresh / WEIGHTS)
+        for name, content in {**files, DESCRIPTION: json.dumps(stored, indent=2)}.items():
+            (fresh / name).write_bytes(content.encode() if isinstance(content, str) else content)
+
+
+def save_weights(weights: Mapping[str, torch.Tensor], target: Path) -> None:
+    try:
+        save_file({name: tensor.contiguous() for name, tensor in weights.items()}, target, {"format": "pt"})
+    except SafetensorError as error:  # how it reports a full disk
+        raise OSError(f"cannot write {target.name}: {error}") from error
 
 
 def model_card(title: str, facts: dict[str, str], scores: dict[str, float]) -> dict[str, str]:
@@ -47,12 +55,14 @@ class ModelFolder:
             reason = "its training has not finished; run the same command again" if unfinished else "no model there"
             raise UserError(f"cannot load {path}: {reason}")
         try:
-            self.description: dict[str, Any] = json.loads((self.path / DESCRIPTION).read_bytes())
-            version = self.description["format_version"]
-        except (ValueError, KeyError) as error:
-            raise UserError(f"{self.path / DESCRIPTION} is damaged: {error}") from error
-        if version > FORMAT_VERSION:
-            raise UserError(f"{self.path} has format {version}; upgrade queuepretrain, which reads {FORMAT_VERSION}")
+            stored = json.loads((self.path / DESCRIPTION).read_bytes())
+            if (version := stored["format_version"]) > FORMAT_VERSION:
+                raise UserError(
+                    f"{self.path} has format {version}; upgrade queuepretrain, which reads {FORMAT_VERSION}"
+                )
+            self.description = parse_description(stored)
+        except (ValueError, KeyError, TypeError, RecursionError) as error:
+            raise UserError(f"{self.path / DESCRIPTION} is damaged, or is from a newer release: {error}") from error
         try:  # held open, so that a tower can be read later even if the folder has moved
             self._weights = safe_open(self.path / WEIGHTS, "pt")
         except (SafetensorError, OSError) as error:

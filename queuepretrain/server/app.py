@@ -15,10 +15,10 @@ from queuepretrain import __version__
 from queuepretrain.config.loader import Settings
 from queuepretrain.errors import UserError
 from queuepretrain.server.guard import Guard
-from queuepretrain.server.job_routes import job_routes
 from queuepretrain.server.jobs import Jobs
 from queuepretrain.server.limits import Limits
-from queuepretrain.server.model_routes import model_routes
+from queuepretrain.server.routes.jobs import job_routes
+from queuepretrain.server.routes.models import model_routes
 from queuepretrain.server.serving import Models
 
 POLICY = "default-src 'self'; img-src 'self' blob: data:; frame-ancestors 'none'"

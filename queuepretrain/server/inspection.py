@@ -8,7 +8,7 @@ import queuepretrain as qp
 from queuepretrain.commands.finetune import derive_finetuning
 from queuepretrain.config.derived import derive_pretraining
 from queuepretrain.data import images
-from queuepretrain.data.annotated_splits import read_annotated_splits
+from queuepretrain.data.annotations.splits import read_annotated_splits
 from queuepretrain.data.clips import decoding_problems
 from queuepretrain.data.splits import read_splits
 from queuepretrain.data.tables import tables_in

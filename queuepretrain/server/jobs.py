@@ -18,7 +18,7 @@ from queuepretrain.server.limits import Limits, RefusalError
 from queuepretrain.server.plans import JobRequest, plan_job
 from queuepretrain.server.runner import Runner, Worker
 from queuepretrain.server.store import Job, JobStore
-from queuepretrain.training.run_folder import Run
+from queuepretrain.training.run import Run
 
 UPLOAD_LIFETIME = 24 * 3600
 

@@ -11,7 +11,7 @@ from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple
 
 import queuepretrain as qp
-from queuepretrain.config.schema import ReadConfig
+from queuepretrain.config.data import ReadConfig
 from queuepretrain.data.images import ShardMember
 from queuepretrain.server.jobs import Jobs
 
@@ -99,7 +99,7 @@ class Models:
         return model
 
     def index(self, job_id: str) -> Any:
-        from queuepretrain.inference.search_index import SearchIndex
+        from queuepretrain.inference.search.index import SearchIndex
 
         model, entry, folder = self.embedder(job_id), self._entry(job_id), self.jobs.store.folder(job_id)
         if "index" not in entry:

@@ -42,7 +42,7 @@ def _shards(settings: dict[str, Any], uploads: list[Path]) -> set[str]:
 
 
 def _has_captions(upload: Path) -> bool:
-    from queuepretrain.data.shards import MANIFEST, Shard, index_shard
+    from queuepretrain.data.sources.shards import MANIFEST, Shard, index_shard
 
     if upload.suffix != ".tar":
         return upload.name == MANIFEST or upload.name.endswith("_stats.json")

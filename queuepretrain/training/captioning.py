@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from queuepretrain.config.pretraining import PretrainConfig
-from queuepretrain.data.batches import Batch
+from queuepretrain.data.batching.pairs import Batch
 from queuepretrain.data.splits import Splits
-from queuepretrain.models.coca import CoCa, CoCaOutput
+from queuepretrain.models.coca.model import CoCa, CoCaOutput
 from queuepretrain.objectives.captioning import caption_loss
-from queuepretrain.training.optimizer import parameter_groups
+from queuepretrain.training.optim.optimizer import parameter_groups
 from queuepretrain.training.pair_data import tokenizer_of
 from queuepretrain.training.pretraining import PretrainModule
 from queuepretrain.training.ranks import from_all_ranks, ranks_mean

@@ -4,10 +4,10 @@ import torch
 from torch import Tensor
 
 from queuepretrain.config.pretraining import PretrainConfig
-from queuepretrain.data.batches import Batch
+from queuepretrain.data.batching.pairs import Batch
 from queuepretrain.models.dual_encoder import DualEncoder
 from queuepretrain.objectives.clicks import click_distance
-from queuepretrain.objectives.contrastive import QueueInfoNCE
+from queuepretrain.objectives.infonce import QueueInfoNCE
 from queuepretrain.training.pretraining import PretrainModule
 
 

@@ -3,7 +3,7 @@
 from matplotlib.figure import Figure
 
 from queuepretrain.files import atomic
-from queuepretrain.training.run_folder import Run
+from queuepretrain.training.run import Run
 
 
 def plot_curves(run: Run, monitor: str) -> None:

@@ -9,7 +9,7 @@ import pytorch_lightning as pl
 from torch.utils.data import DataLoader
 
 from queuepretrain.config.schema import LoopConfig
-from queuepretrain.data.loaders import StepLoader, batch_loader
+from queuepretrain.data.batching.loaders import StepLoader, batch_loader
 from queuepretrain.data.skips import Skips
 from queuepretrain.errors import UserError
 

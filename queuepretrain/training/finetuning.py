@@ -5,17 +5,17 @@ from typing import Any
 from torch import Tensor
 
 from queuepretrain.config.finetuning import FinetuneConfig
-from queuepretrain.data.annotated_batches import AnnotatedBatches, augment
-from queuepretrain.data.annotated_splits import AnnotatedSplits
-from queuepretrain.data.augment import random_views
-from queuepretrain.data.batches import Batch
-from queuepretrain.data.loaders import StepLoader
+from queuepretrain.data.annotations.splits import AnnotatedSplits
+from queuepretrain.data.batching.annotated import AnnotatedBatches, augment
+from queuepretrain.data.batching.augment import random_views
+from queuepretrain.data.batching.loaders import StepLoader
+from queuepretrain.data.batching.pairs import Batch
 from queuepretrain.metrics.vision import MAIN_SCORE, VisionScorer
-from queuepretrain.models.heads import VisionModel
+from queuepretrain.models.heads.base import VisionModel
 from queuepretrain.training.data_module import CountingDataModule
-from queuepretrain.training.optimizer import parameter_groups
+from queuepretrain.training.module import Task
+from queuepretrain.training.optim.optimizer import parameter_groups
 from queuepretrain.training.ranks import from_all_ranks
-from queuepretrain.training.task import Task
 
 
 class AnnotatedDataModule(CountingDataModule):

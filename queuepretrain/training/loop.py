@@ -14,10 +14,10 @@ from queuepretrain.models.hardware import choose_device, choose_dtype
 from queuepretrain.training.checkpoints import BEST, AtomicCheckpointIO, Checkpoints, newest_whole_checkpoint
 from queuepretrain.training.curves import plot_curves
 from queuepretrain.training.data_module import CountingDataModule
+from queuepretrain.training.module import Task
 from queuepretrain.training.ranks import close_group_at_exit, from_all_ranks, is_lost_rank, trainer_options
 from queuepretrain.training.reporting import Reporter
-from queuepretrain.training.run_folder import Run
-from queuepretrain.training.task import Task
+from queuepretrain.training.run import Run
 
 log = logging.getLogger(__name__)
 

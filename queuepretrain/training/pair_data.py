@@ -8,10 +8,10 @@ from torch import Tensor
 
 from queuepretrain.config.derived import derive_pretraining
 from queuepretrain.config.pretraining import PretrainConfig
-from queuepretrain.data.batches import Batch, LinkBatches, PairBatches
-from queuepretrain.data.loaders import StepLoader
-from queuepretrain.data.order import rows_of_step
-from queuepretrain.data.pixel_cache import PixelCache
+from queuepretrain.data.batching.loaders import StepLoader
+from queuepretrain.data.batching.order import rows_of_step
+from queuepretrain.data.batching.pairs import Batch, LinkBatches, PairBatches
+from queuepretrain.data.batching.pixel_cache import PixelCache
 from queuepretrain.data.splits import Splits, read_splits
 from queuepretrain.data.tokenizer import Tokenizer
 from queuepretrain.models.dual_encoder import DualEncoder

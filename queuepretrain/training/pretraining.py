@@ -11,17 +11,17 @@ from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from queuepretrain.config.pretraining import PretrainConfig
-from queuepretrain.data.augment import apply_views, random_views
-from queuepretrain.data.batches import Batch
+from queuepretrain.data.batching.augment import apply_views, random_views
+from queuepretrain.data.batching.pairs import Batch
 from queuepretrain.errors import TrainingDivergedError, UserError
 from queuepretrain.metrics.retrieval import retrieval_scores
 from queuepretrain.models.dual_encoder import DualEncoder
-from queuepretrain.models.tower import Tower
-from queuepretrain.objectives.contrastive import QueueInfoNCE
-from queuepretrain.training.optimizer import parameter_groups
+from queuepretrain.models.towers.tower import Tower
+from queuepretrain.objectives.infonce import QueueInfoNCE
+from queuepretrain.training.module import Task
+from queuepretrain.training.optim.optimizer import parameter_groups
 from queuepretrain.training.pair_data import PairDataModule
 from queuepretrain.training.ranks import copy_from_first_rank, from_all_ranks, rank_count
-from queuepretrain.training.task import Task
 from queuepretrain.training.warm_start import frozen_features, set_starting_weights
 
 POINT_SPREAD, CLUSTER_SPREAD = 1e-3, 0.05

@@ -12,7 +12,7 @@ from queuepretrain.config.launch import is_first_rank
 from queuepretrain.files import write_text
 from queuepretrain.models.hardware import peak_memory_mb
 from queuepretrain.progress import SECONDS_BETWEEN_PLAIN_LINES, step_bar
-from queuepretrain.training.run_folder import Run
+from queuepretrain.training.run import Run
 
 
 class Reporter(pl.Callback):

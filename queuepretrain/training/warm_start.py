@@ -9,8 +9,8 @@ from torch import Tensor
 from queuepretrain.config.pretraining import PretrainConfig
 from queuepretrain.models.dual_encoder import DualEncoder
 from queuepretrain.models.hardware import active_dtype
-from queuepretrain.models.random_start import fit_patch_embedding
 from queuepretrain.models.running import Inference
+from queuepretrain.models.towers.random_start import fit_patch_embedding
 from queuepretrain.objectives.cca import canonical_projections
 from queuepretrain.training.pair_data import PairDataModule
 
@@ -51,7 +51,7 @@ def set_starting_weights(
     config: PretrainConfig, encoder: DualEncoder, data: PairDataModule, known: dict[str, Tensor]
 ) -> None:
     image, pairs = encoder.image, data.train.pairs
-    if not (config.init or config.image.pretrained) and image.is_plain_vit and not image.is_frozen:
+    if not (config.init or config.image.pretrained) and image.patch_size and not image.is_frozen:
         sample = data.sample_pixels(max(32, PATCHES_TO_FIT // image.backbone.patch_embed.num_patches))
         with torch.autocast(image.mean.device.type, enabled=False):
             fit_patch_embedding(image, sample.to(image.mean.device))

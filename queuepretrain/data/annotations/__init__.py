@@ -1,0 +1,1 @@
+"""Labels, boxes, masks and questions, as annotation tools write them."""

@@ -1,0 +1,1 @@
+"""Search logs, and the links between images that their clicks give."""

@@ -1,0 +1,1 @@
+"""What a user names as a data set: its layout, its splits and its rows. No torch."""

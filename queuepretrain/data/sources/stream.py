@@ -1,0 +1,115 @@
+"""A set of shards too large or too far away to index whole. Only a few shards' indexes are in memory at a time."""
+
+import hashlib
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import lru_cache
+
+import numpy as np
+
+from queuepretrain.data import remote
+from queuepretrain.data.images import ShardMember
+from queuepretrain.data.pairs import MAX_HELD_OUT_IMAGES, MIN_HELD_OUT_IMAGES, Pairs
+from queuepretrain.data.skips import Problem, Skips
+from queuepretrain.data.sources.shards import Shard, ShardIndex, index_shard
+from queuepretrain.errors import UserError
+
+WINDOW = 4  # shards whose samples are shuffled together
+HEAD_SAMPLES = 8192
+
+
+class ShardStream:
+    """Rows are numbered through the shards in order, so that any rank or worker can find any step's samples."""
+
+    def __init__(self, shards: list[Shard], encoding: str, skips: Skips) -> None:
+        self.encoding = encoding
+        with ThreadPoolExecutor(16) as pool:
+            sizes = list(pool.map(remote.size_of, (shard.location for shard in shards)))
+        if not any(size != 0 for size in sizes):
+            raise UserError(f"{remote.shown(shards[0].location)} does not exist")
+        counts = [self._count(shard, size, skips) for shard, size in zip(shards, sizes, strict=True)]
+        self.shards = [shard for shard, count in zip(shards, counts, strict=True) if count]
+        self.starts = np.cumsum([0, *filter(None, counts)])
+
+    def _count(self, shard: Shard, size: int | None, skips: Skips) -> int:
+        """The recorded count, unless there is none or the file is not as it was written."""
+        if shard.samples is not None and size != 0 and (size is None or shard.size in (None, size)):
+            return shard.samples
+        index = index_shard(shard, self.encoding)
+        if index.problem:
+            skips.add(*index.problem)
+        return len(index.images)
+
+    def __len__(self) -> int:
+        return int(self.starts[-1])
+
+    def digest(self) -> str:
+        return hashlib.sha256(self.starts.tobytes()).hexdigest()
+
+    def head(self) -> Pairs:
+        """The first samples, for what is fitted before step 1."""
+        return self._pairs(range(min(HEAD_SAMPLES, int(self.starts[min(WINDOW, len(self.shards))]))))
+
+    def hold_out(self, share: float) -> Pairs | None:
+        """Take the shard that `data pack` set aside, or else the end of the last one, out of the stream."""
+        last = int(self.starts[-1] - self.starts[-2])
+        count = last if self.shards[-1].held_out else min(int(len(self) * share), MAX_HELD_OUT_IMAGES, last)
+        if not share or not MIN_HELD_OUT_IMAGES <= count < len(self):
+            return None
+        held = self._pairs(range(len(self) - count, len(self)))
+        self.starts[-1] -= count
+        if count == last:
+            self.shards, self.starts = self.shards[:-1], self.starts[:-1]
+        return held
+
+    def _pairs(self, rows: range) -> Pairs:
+        samples = [sample for sample in (self.sample(row, []) for row in rows) if sample[1]]
+        return Pairs.of([image for image, _ in samples], [text for _, text in samples])
+
+    def shuffled(self, place: int, seed: int, epoch: int) -> int:
+        """The row at `place` of an epoch: shards in a random order, and a window of them mixed at a time."""
+        ends = _windows(self, seed, epoch)[1]
+        number = int(np.searchsorted(ends, place, "right"))
+        return int(_window_rows(self, seed, epoch, number)[place - (ends[number - 1] if number else 0)])
+
+    def sample(self, row: int, problems: list[Problem]) -> tuple[ShardMember, str]:
+        """Where a shard turns out to hold less than was recorded, other samples stand in, each a different one."""
+        number = int(np.searchsorted(self.starts, row, "right")) - 1
+        for shard in (self.shards[(number + later) % len(self.shards)] for later in range(len(self.shards))):
+            index = _cached_index(self, shard)
+            if index.problem and index.problem not in problems:
+                problems.append(index.problem)
+            if index.images:
+                place = int(row - self.starts[number]) % len(index.images)
+                return index.images[place], index.texts[place]
+        raise UserError(f"no shard can be read. {problems[0][0] if problems else ''}")
+
+
+@lru_cache(maxsize=2 * WINDOW + 1)
+def _cached_index(stream: ShardStream, shard: Shard) -> ShardIndex:
+    return index_shard(shard, stream.encoding)
+
+
+@lru_cache(maxsize=2)
+def _windows(stream: ShardStream, seed: int, epoch: int) -> tuple[list[np.ndarray], np.ndarray]:
+    """Each window's shards, and the place in the epoch where it ends."""
+    order = np.random.default_rng([seed, epoch]).permutation(len(stream.shards))
+    windows, counts = np.split(order, range(WINDOW, len(order), WINDOW)), np.diff(stream.starts)
+    return windows, np.cumsum([counts[window].sum() for window in windows])
+
+
+@lru_cache(maxsize=2)
+def _window_rows(stream: ShardStream, seed: int, epoch: int, number: int) -> np.ndarray:
+    windows = _windows(stream, seed, epoch)[0]
+    coming = [stream.shards[shard].location for window in windows[number + 1 : number + 2] for shard in window]
+    if any(map(remote.is_url, coming)):
+        threading.Thread(target=_fetch_ahead, args=(coming,), daemon=True).start()
+    rows = np.concatenate([np.arange(*stream.starts[shard : shard + 2]) for shard in windows[number]])
+    return np.random.default_rng([seed, epoch, number]).permutation(rows)
+
+
+def _fetch_ahead(urls: list[str]) -> None:
+    for url in urls:
+        with suppress(OSError, UserError):  # the read that needs it will report it
+            remote.open_file(url).close()

@@ -1,0 +1,50 @@
+"""What every loaded model has, and what it may be asked."""
+
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+from torch import Tensor
+
+from queuepretrain.config.finetuning import DEFAULT_MIN_SCORE
+from queuepretrain.config.schema import Precision
+from queuepretrain.data.images import ImageSource
+from queuepretrain.errors import UserError
+from queuepretrain.inference.batching import OnError
+from queuepretrain.models.folder import ModelFolder
+from queuepretrain.models.hardware import choose_device, choose_dtype
+from queuepretrain.models.running import Inference
+
+Images = ImageSource | Sequence[ImageSource]
+
+
+class LoadedModel:
+    """What `load` returns. `task` is `retrieval` or a fine-tuning task, and a call that does not fit it is refused."""
+
+    task: str
+
+    def __init__(self, folder: ModelFolder, device: str = "auto", precision: Precision = "fp32") -> None:
+        self.folder, self.task = folder, folder.description.task
+        self.device = choose_device(device)
+        self.dtype = choose_dtype(precision, self.device)
+        self.inference = Inference(self.device, self.dtype)
+
+    def encode_images(self, images: Images, on_error: OnError | None = None) -> Tensor:
+        """Unit vectors [n, D] for images or clips. An unreadable one raises, or with `on_error` gets NaN."""
+        self._refuse("encode_images", "a pretraining run")
+
+    def encode_texts(self, texts: str | Sequence[str]) -> Tensor:
+        """Unit vectors [n, D]."""
+        self._refuse("encode_texts", "a pretraining run")
+
+    def caption(self, images: Images, **options: Any) -> list[str]:
+        """Options: `beams` (3; 1 is greedy); or `top_k`, `top_p`, `temperature` and `seed`; `prefix`; `max_tokens`."""
+        self._refuse("caption", "a run of a coca preset")
+
+    def predict(
+        self, images: Images, min_score: float = DEFAULT_MIN_SCORE, question: str | None = None
+    ) -> list[dict[str, Any]]:
+        """For each image: its `label`, `objects` or `answer`, or its `mask` as an array of the classes' values."""
+        self._refuse("predict", "a fine-tuned model; `queuepretrain.predict` also labels images zero-shot")
+
+    def _refuse(self, call: str, needed: str) -> NoReturn:
+        raise UserError(f"{self.folder.path} is a {self.task} model: `{call}` needs {needed}")

@@ -1,0 +1,169 @@
+"""A collection of images to search. Its embeddings are kept on disk while the files and the model are unchanged."""
+
+import hashlib
+import json
+import logging
+import os
+import shutil
+import zipfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from filelock import FileLock
+from platformdirs import user_cache_path
+
+from queuepretrain.config.data import ReadConfig
+from queuepretrain.data import remote
+from queuepretrain.data.images import ImageSource, ShardMember, find_images
+from queuepretrain.data.skips import Skips
+from queuepretrain.data.sources.rows import read_rows
+from queuepretrain.errors import UserError
+from queuepretrain.files import atomic
+from queuepretrain.inference.embedder import Embedder
+from queuepretrain.inference.evaluation import encode_readable
+from queuepretrain.inference.search.nearest import VECTORS, NearestVectors, write_vectors
+from queuepretrain.models.folder import WEIGHTS
+
+log = logging.getLogger(__name__)
+
+COLLECTIONS_KEPT = 8
+SAME_MODEL = 0.98  # cosine between a stored vector and a fresh one, allowing for half precision
+
+
+class SearchIndex:
+    """`images` are the collection's paths; None for saved embeddings that have no `path` array."""
+
+    images: Any
+
+    def __init__(
+        self, model: Embedder, source: Path | str | list, reading: ReadConfig, cache: Path | None = None
+    ) -> None:
+        """`source` is a table, a folder, shards, an .npz, or a list of image files."""
+        self.model = model
+        cache = cache or Path(os.environ.get("QUEUEPRETRAIN_CACHE") or user_cache_path("queuepretrain")) / "search"
+        cache.mkdir(parents=True, exist_ok=True, mode=0o700)
+        self._folder = cache / _mark(model.folder.path.resolve(), isinstance(source, list) or source).hex()
+        self._model_mark = _mark(_state_of(model.folder.path / WEIGHTS), model.dtype)
+        with FileLock(self._folder.with_suffix(".lock")):
+            if isinstance(source, Path) and source.suffix.lower() == ".npz":
+                self._open_saved(source)
+            else:
+                self._open_files(source, reading)
+            self._rows, self._nearest = np.load(self._folder / "rows.npy"), NearestVectors(self._folder)
+            os.utime(self._folder)
+        for old in sorted(filter(Path.is_dir, cache.glob("[!.]*")), key=os.path.getmtime)[:-COLLECTIONS_KEPT]:
+            shutil.rmtree(old, ignore_errors=True)
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def search(self, text: str | None = None, image: ImageSource | None = None, top: int = 10) -> list[dict[str, Any]]:
+        """The best matches, each with its `image`, cosine `score`, and first `row` in the collection."""
+        check_query(text, image, top)
+        query = self.model.encode_images(image) if image is not None else self.model.encode_texts([text or ""])
+        places, scores = self._nearest.find(query[0].numpy(), top)
+        return [
+            {"image": None if self.images is None else str(self.images[row]), "score": score, "row": row}
+            for row, score in zip(self._rows[places].tolist(), scores.tolist(), strict=True)
+        ]
+
+    def _refresh(self, mark: bytes, compute: Callable[[], tuple[np.ndarray, np.ndarray, np.ndarray]]) -> None:
+        """`compute` gives vectors, their rows, and a mark for each."""
+        state = json.dumps([self._model_mark.hex(), mark.hex()])
+        if (self._folder / "state.json").is_file() and (self._folder / "state.json").read_text() == state:
+            return
+        vectors, rows, marks = compute()
+        with atomic(self._folder) as fresh:
+            fresh.mkdir()
+            write_vectors(fresh, vectors)
+            np.save(fresh / "rows.npy", rows)
+            np.save(fresh / "marks.npy", marks)
+            (fresh / "state.json").write_text(state)
+
+    def _open_files(self, source: Path | str | list, reading: ReadConfig) -> None:
+        skips = Skips(reading.max_skipped)
+        self.images = source if isinstance(source, list) else read_rows(source, reading, skips, need_both=False).images
+        first_row = {image: row for row, image in reversed(list(enumerate(self.images or []))) if image}
+        if not first_row:
+            raise UserError(f"{source} names no images")
+        rows = np.array(sorted(first_row.values()))
+        images = [self.images[row] for row in rows]
+        marks = np.frombuffer(b"".join(_mark(self._model_mark, i, _state_of(i)) for i in images), "V16")
+        skips.total = len(images) + skips.count
+
+        def compute() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+            vectors, stale = np.empty((len(images), self.model.dim), np.float32), np.ones(len(images), bool)
+            if (self._folder / "marks.npy").exists():
+                _, now, before = np.intersect1d(marks, np.load(self._folder / "marks.npy"), return_indices=True)
+                if len(now):
+                    vectors[now], stale[now] = np.load(self._folder / VECTORS, mmap_mode="r")[before], False
+            log.info("embedding %d of %d images", stale.sum(), len(images))
+            vectors[stale] = encode_readable(self.model, [images[i] for i in np.flatnonzero(stale)], skips)[0].numpy()
+            usable = np.isfinite(vectors).all(1)
+            return vectors[usable], rows[usable], marks[usable]
+
+        self._refresh(_mark(marks.tobytes(), rows.tobytes()), compute)
+        if (lost := len(images) - len(np.load(self._folder / "rows.npy"))) > skips.count:
+            log.warning("%d unreadable images are left out", lost)
+
+    def _open_saved(self, source: Path) -> None:
+        self.images = _saved_array(source, "path")
+
+        def compute() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+            vectors = _saved_array(source, "image")
+            if vectors is None or vectors.ndim != 2 or vectors.shape[1] != self.model.dim:
+                raise UserError(f"{source} has no `image` array of this model's {self.model.dim} columns")
+            if self.images is not None and len(self.images) != len(vectors):
+                raise UserError(f"{source} has {len(self.images)} paths for {len(vectors)} vectors")
+            rows = np.arange(len(vectors)) if self.images is None else np.unique(self.images, return_index=True)[1]
+            lengths = np.sqrt(np.einsum("ij,ij->i", vectors, vectors, dtype=np.float32))
+            rows = np.sort(rows[lengths[rows] > 0])  # NaN fails this too
+            if not len(rows):
+                raise UserError(f"{source} has no usable vector")
+            vectors = (vectors if len(rows) == len(vectors) else vectors[rows]).astype(np.float32, copy=False)
+            vectors /= lengths[rows, None]
+            self._check_model(source, vectors, rows)
+            return vectors, rows, np.empty(0, "V16")
+
+        self._refresh(_mark(_state_of(source)), compute)
+
+    def _check_model(self, source: Path, vectors: np.ndarray, rows: np.ndarray) -> None:
+        """By a few of its images, if they are still there."""
+        if self.images is not None:
+            fresh = self.model.encode_images([str(self.images[row]) for row in rows[:5]], lambda *_: None).numpy()
+            likeness = (fresh * vectors[:5]).sum(1)
+            if np.isfinite(likeness).any() and np.nanmax(likeness) < SAME_MODEL:
+                raise UserError(f"{source} was embedded by another model: run `embed` again with this one")
+
+
+def check_query(text: str | None, image: Any, top: int) -> None:
+    if (text is None) == (image is None) or (text is not None and not text.strip()) or top < 1:
+        raise UserError("search takes either a text that is not blank or an image, and a top of at least 1")
+
+
+def _saved_array(source: Path, name: str) -> np.ndarray | None:
+    try:
+        with np.load(source, allow_pickle=False) as arrays:
+            return arrays.get(name)
+    except FileNotFoundError:
+        raise UserError(f"{source} does not exist") from None
+    except (ValueError, TypeError, EOFError, zipfile.BadZipFile):
+        raise UserError(f"{source} is not a whole .npz file of plain arrays") from None
+
+
+def _state_of(file: Any) -> Sequence[Any]:
+    """Changes whenever the content may have."""
+    path = file.shard if isinstance(file, ShardMember) else file
+    if remote.is_url(path):
+        return [os.urandom(16)]
+    try:
+        paths = find_images(Path(path)) if os.path.isdir(path) else [path]
+        return [(state.st_size, state.st_mtime_ns, state.st_ctime_ns) for state in map(os.stat, paths)]
+    except OSError:
+        return []
+
+
+def _mark(*parts: Any) -> bytes:
+    return hashlib.blake2b(repr(parts).encode(errors="backslashreplace"), digest_size=16).digest()

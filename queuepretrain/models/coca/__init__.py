@@ -1,0 +1,1 @@
+"""CoCa: poolers, a caption decoder, and generation."""

@@ -1,0 +1,1 @@
+"""Faster routes to the libraries' own results. Each is tested against the plain path."""

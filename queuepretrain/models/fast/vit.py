@@ -1,0 +1,65 @@
+"""A shorter path through timm's plain ViTs."""
+
+from collections.abc import Callable
+from typing import Any
+
+from torch import Tensor
+from torch.nn import functional
+
+from queuepretrain.models.fast.attention import attend
+
+RunBlock = Callable[..., Tensor]  # calls its first argument on the rest, perhaps with checkpointing
+
+
+def supports(backbone: Any) -> bool:
+    from timm.layers import Attention, PatchEmbed
+    from timm.models.deit import VisionTransformerDistilled
+    from timm.models.vision_transformer import Block, VisionTransformer
+
+    return (
+        type(backbone) in (VisionTransformer, VisionTransformerDistilled)
+        and type(backbone.patch_embed) is PatchEmbed
+        and not backbone.dynamic_img_size
+        and all(type(block) is Block and type(block.attn) is Attention for block in backbone.blocks)
+        and getattr(backbone.blocks[-1].attn, "gate", None) is None
+    )
+
+
+def embed(vit: Any, normalised: Tensor) -> Tensor:
+    """[B, prefix + N, width]. The patch convolution is done as the matmul that it is."""
+    layer = vit.patch_embed
+    (high, wide), (rows, columns) = layer.patch_size, layer.grid_size
+    grid = normalised[..., : rows * high, : columns * wide].reshape(-1, 3, rows, high, columns, wide)
+    patches = grid.permute(0, 2, 4, 1, 3, 5).flatten(3).flatten(1, 2)
+    tokens = functional.linear(patches, layer.proj.weight.flatten(1), layer.proj.bias)
+    return vit.norm_pre(vit.patch_drop(vit._pos_embed(layer.norm(tokens))))
+
+
+def pooled(vit: Any, normalised: Tensor, run: RunBlock) -> Tensor:
+    """[B, width]. The last block runs only for the tokens that are pooled."""
+    tokens = embed(vit, normalised)
+    *lower, last = vit.blocks
+    for layer in lower:
+        tokens = run(block, layer, tokens)
+    tokens = run(block, last, tokens, vit.num_prefix_tokens if vit.global_pool == "token" else None)
+    return vit.forward_head(vit.norm(tokens), pre_logits=True)
+
+
+def patches(vit: Any, normalised: Tensor, run: RunBlock) -> Tensor:
+    """[B, N, width]."""
+    tokens = embed(vit, normalised)
+    for layer in vit.blocks:
+        tokens = run(block, layer, tokens)
+    return vit.norm(tokens[:, vit.num_prefix_tokens :])
+
+
+def block(layer: Any, tokens: Tensor, keep: int | None = None) -> Tensor:
+    """A timm block's output for the first `keep` tokens."""
+    attention = layer.attn
+    query, key, value = attention.qkv(layer.norm1(tokens)).unflatten(2, (3, attention.num_heads, -1)).unbind(2)
+    if keep:
+        query, tokens = query[:, :keep], tokens[:, :keep]
+    dropout = attention.attn_drop.p if attention.training else 0.0
+    mixed = attend(attention.q_norm(query), attention.k_norm(key), value, dropout=dropout)
+    tokens = tokens + layer.drop_path1(layer.ls1(attention.proj_drop(attention.proj(attention.norm(mixed)))))
+    return tokens + layer.drop_path2(layer.ls2(layer.mlp(layer.norm2(tokens))))

@@ -1,0 +1,1 @@
+"""An image tower with a head for each fine-tuning task."""

@@ -1,0 +1,80 @@
+"""A ViTDet-style pyramid, built from the encoder's last feature map alone, under torchvision's FCOS."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torchvision.models.detection.anchor_utils import AnchorGenerator
+from torchvision.models.detection.fcos import FCOS, FCOSHead
+from torchvision.models.detection.image_list import ImageList
+from torchvision.ops import batched_nms, clip_boxes_to_image
+
+from queuepretrain.models.heads.base import Sizes, VisionModel
+from queuepretrain.models.towers.image import ImageTower
+
+WIDTH = 96
+MIN_SCORE, NMS_IOU, CANDIDATES, MAX_DETECTIONS = 0.05, 0.6, 1000, 100
+
+
+class Pyramid(nn.Module):
+    """Three levels: twice the map's resolution, its own, and half."""
+
+    out_channels = WIDTH
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        entries = (nn.ConvTranspose2d(width, WIDTH, 2, 2), nn.Conv2d(width, WIDTH, 1), nn.Conv2d(width, WIDTH, 1))
+        self.levels = nn.ModuleList(nn.Sequential(entry, nn.GroupNorm(32, WIDTH), nn.GELU()) for entry in entries)
+
+    def forward(self, features: Tensor) -> list[Tensor]:
+        inputs = (features, features, functional.max_pool2d(features, 2))
+        return [level(maps) for level, maps in zip(self.levels, inputs, strict=True)]
+
+
+class Detector(VisionModel):
+    output_names = ("boxes", "scores")
+
+    def __init__(self, tower: ImageTower, classes: int) -> None:
+        super().__init__(tower)
+        strides = ((tower.stride // 2,), (tower.stride,), (tower.stride * 2,))
+        anchors = AnchorGenerator(strides, ((1.0,),) * 3)
+        head = FCOSHead(WIDTH, 1, classes, num_convs=2)
+        self.fcos = FCOS(Pyramid(tower.map_width), classes, anchor_generator=anchors, head=head)
+        # Every input has the tower's size, so the anchors are made once.
+        grid = [side // tower.stride for side in tower.size]
+        levels = [torch.empty(1, 1, *(int(side * scale) for side in grid)) for scale in (2, 1, 0.5)]
+        self.level_sizes = [level.numel() for level in levels]
+        self.register_buffer(
+            "anchors", anchors(ImageList(torch.empty(1, 1, *tower.size), [tower.size]), levels)[0], False
+        )
+
+    def _outputs(self, pixels: Tensor) -> dict[str, Tensor]:
+        outputs = self.fcos.head(self.fcos.backbone(self.image.feature_map(pixels)))
+        return {name: output.float() for name, output in outputs.items()}
+
+    def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        """Before suppression: boxes [B, anchors, 4] in the input's pixels, and scores [B, anchors, classes]."""
+        outputs = self._outputs(pixels)
+        scores = (outputs["cls_logits"].sigmoid() * outputs["bbox_ctrness"].sigmoid()).sqrt()
+        return self.fcos.box_coder.decode(outputs["bbox_regression"], self.anchors), scores
+
+    def loss(self, pixels: Tensor, targets: list[dict[str, Tensor]]) -> Tensor:
+        outputs = self._outputs(pixels)
+        with torch.autocast(pixels.device.type, enabled=False):
+            losses = self.fcos.compute_loss(targets, outputs, [self.anchors] * len(pixels), self.level_sizes)
+        return torch.stack(list(losses.values())).sum()
+
+    def predict(self, pixels: Tensor, sizes: Sizes) -> list[dict[str, Tensor]]:
+        results = []
+        for boxes, scores, (width, height) in zip(*self(pixels), sizes, strict=True):
+            best, places = scores.flatten().topk(min(CANDIDATES, scores.numel()))
+            best, places = best[best > MIN_SCORE], places[best > MIN_SCORE]
+            boxes, labels = (
+                clip_boxes_to_image(boxes[places // scores.shape[1]], self.image.size),
+                places % scores.shape[1],
+            )
+            kept = batched_nms(boxes, best, labels, NMS_IOU)[:MAX_DETECTIONS]
+            scale = torch.tensor([width / self.image.size[1], height / self.image.size[0]] * 2)
+            results.append(
+                {"boxes": boxes[kept].cpu() * scale, "scores": best[kept].cpu(), "labels": labels[kept].cpu()}
+            )
+        return results

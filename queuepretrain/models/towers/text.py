@@ -1,0 +1,124 @@
+"""Any BERT-like transformers model as the text tower. The BERT and RoBERTa families run on packed tokens."""
+
+import inspect
+import re
+from typing import Any, Self
+
+import torch
+import transformers
+from torch import Tensor, nn
+from torch.nn import functional
+
+from queuepretrain.config.pretraining import TextConfig
+from queuepretrain.errors import UserError
+from queuepretrain.models.description import TextDescription
+from queuepretrain.models.fast import switch
+from queuepretrain.models.fast.packed_layers import Layout, Packing, run_layer
+from queuepretrain.models.towers.tower import Projection, Tower
+
+DROPOUT_KEYS = ("hidden_dropout_prob", "attention_probs_dropout_prob", "dropout", "attention_dropout")
+
+
+class TextTower(Tower):
+    """Takes `tokens` and `mask` [B, L], padded on the right, and `places` [T], the real tokens' flat positions."""
+
+    def __init__(self, backbone: Any, max_tokens: int, dim: int) -> None:
+        super().__init__()
+        self.backbone = backbone
+        config = backbone.config
+        self.width = config.hidden_size
+        if dim:
+            self.projection = Projection(self.width, dim)
+        self.is_packed = switch.packs_tokens(config)
+        positions = getattr(getattr(backbone, "embeddings", None), "position_embeddings", None)
+        padding = getattr(positions, "padding_idx", None)
+        self.first_position = 0 if padding is None else padding + 1  # RoBERTa counts from after its pad id
+        self.max_tokens = min(max_tokens, getattr(config, "max_position_embeddings", max_tokens) - self.first_position)
+        self.word_table.sparse = True  # a step touches only the rows that it reads
+
+    @classmethod
+    def from_config(cls, config: TextConfig, dim: int) -> Self:
+        try:
+            architecture = transformers.AutoConfig.from_pretrained(config.model)
+            for key, value in config.options.items():
+                if not hasattr(architecture, key):
+                    raise ValueError(f"its config has no option '{key}'")
+                setattr(architecture, key, value)
+            architecture.update({key: config.dropout for key in DROPOUT_KEYS if hasattr(architecture, key)})
+            backbone = create_text_backbone(architecture, config.model if config.pretrained else None)
+        except Exception as error:  # transformers and the hub client raise a dozen unrelated types
+            raise UserError(f"cannot build the text model '{config.model}': {error}") from error
+        return cls(backbone.train(), config.max_tokens, dim)
+
+    @classmethod
+    def from_description(cls, description: TextDescription, dim: int) -> Self:
+        architecture = transformers.AutoConfig.for_model(**description.config)
+        return cls(create_text_backbone(architecture, None), description.max_tokens, dim)
+
+    @property
+    def description(self) -> TextDescription:
+        config = {key: value for key, value in self.backbone.config.to_dict().items() if not key.startswith("_")}
+        return TextDescription(config=config, max_tokens=self.max_tokens)
+
+    @property
+    def word_table(self) -> nn.Embedding:
+        return self.backbone.get_input_embeddings()
+
+    def row_tables(self) -> list[Tensor]:
+        return [self.word_table.weight]
+
+    def check_vocabulary(self, tokens: int) -> None:
+        if tokens > self.word_table.num_embeddings:
+            raise UserError(f"the tokenizer has {tokens} tokens, but the model only {self.word_table.num_embeddings}")
+
+    def layers(self) -> list[list[nn.Parameter]]:
+        layers: list[list[nn.Parameter]] = [[]]
+        for name, parameter in self.backbone.named_parameters():
+            block = re.search(r"\.(\d+)\.", name)
+            if block and int(block[1]) + 1 == len(layers):
+                layers.append([])
+            layers[-1].append(parameter)
+        return layers
+
+    def forward(self, tokens: Tensor, mask: Tensor, places: Tensor | None = None) -> Tensor:
+        return self.projection(self.pooled(tokens, mask, places))
+
+    def pooled(self, tokens: Tensor, mask: Tensor, places: Tensor | None = None) -> Tensor:
+        """The mean over real tokens. Without `places`, the transformers model itself runs, on the padded batch."""
+        if self.is_packed and places is not None:
+            packing = Packing.of(mask, places)
+            words = self.embed(self.words(packing.flat(tokens)), packing.positions())
+            hidden = packing.by_item(self.run_blocks(words, packing))
+        else:
+            hidden = self.run_block(lambda: self.backbone(input_ids=tokens, attention_mask=mask.long())[0])
+        return (hidden.float() * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)
+
+    def words(self, tokens: Tensor) -> Tensor:
+        # Not the module itself: filtering its padding index out of a sparse gradient would wait for the GPU.
+        return functional.embedding(tokens, self.word_table.weight, sparse=self.word_table.sparse)
+
+    def embed(self, words: Tensor, positions: Tensor) -> Tensor:
+        embeddings = self.backbone.embeddings
+        hidden = words + embeddings.token_type_embeddings.weight[0]
+        hidden = hidden + embeddings.position_embeddings(positions + self.first_position)
+        return embeddings.dropout(embeddings.LayerNorm(hidden))
+
+    def blocks(self, hidden: Tensor, layout: Layout) -> Tensor:
+        """[T, width] in and out."""
+        for layer in self.backbone.encoder.layer:
+            hidden = self.run_block(run_layer, layer, hidden, layout)
+        return hidden
+
+
+def create_text_backbone(architecture: Any, source: str | None) -> Any:
+    model_class = transformers.MODEL_MAPPING[type(architecture)]
+    has_pooler = "add_pooling_layer" in inspect.signature(model_class.__init__).parameters
+    options = {"add_pooling_layer": False} if has_pooler else {}
+    if source is None:
+        return model_class(architecture, **options)
+    backbone, report = model_class.from_pretrained(
+        source, config=architecture, dtype=torch.float32, output_loading_info=True, **options
+    )
+    if report["missing_keys"]:
+        raise ValueError(f"its weights lack {min(report['missing_keys'])}; text.pretrained=false starts from random")
+    return backbone

@@ -1,0 +1,43 @@
+"""A timm model from its name, a hub repository or a folder."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import timm
+
+from queuepretrain.errors import UserError
+from queuepretrain.models.description import ImageDescription
+
+
+def create_backbone(
+    name: str, pretrained: bool, size: tuple[int, int] | None, options: dict[str, Any]
+) -> tuple[Any, ImageDescription]:
+    """A headless timm model for inputs of `size`, or of its own size, and the description that rebuilds it offline."""
+    if Path(name).expanduser().is_dir():
+        name = f"local-dir:{Path(name).expanduser()}"
+    elif "/" in name and ":" not in name:
+        name = name.removeprefix("timm/") if name.startswith("timm/") else f"hf-hub:{name}"
+    try:
+        options = {key: value for key, value in (_stored_options(name) | options).items() if key != "num_classes"}
+        try:
+            sized = options | ({"img_size": list(size)} if size else {})
+            backbone, options = timm.create_model(name, pretrained, num_classes=0, **sized), sized
+        except TypeError:  # convolutional models take any size, and no `img_size`
+            backbone = timm.create_model(name, pretrained, num_classes=0, **options)
+    except Exception as error:  # timm and the hub client raise a dozen unrelated types
+        raise UserError(f"cannot build the image model '{name}': {error}") from error
+    source = backbone.pretrained_cfg
+    size = size or getattr(getattr(backbone, "patch_embed", None), "img_size", None) or source["input_size"][1:]
+    preprocessing = {"size": size, "mean": source["mean"], "std": source["std"]}
+    return backbone, ImageDescription(architecture=source["architecture"], options=options, **preprocessing)
+
+
+def _stored_options(name: str) -> dict[str, Any]:
+    source, _, place = name.partition(":")
+    match source:
+        case "local-dir":
+            return json.loads(Path(place, "config.json").read_bytes()).get("model_args", {})
+        case "hf-hub":
+            return timm.models.load_model_config_from_hf(place)[2]
+    return {}

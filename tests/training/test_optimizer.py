@@ -1,0 +1,81 @@
+import copy
+
+import pytest
+import torch
+from torch import nn
+
+from queuepretrain.training.module import lr_share
+from queuepretrain.training.optim.optimizer import BETAS, TowerOptimizer, parameter_groups
+
+IDS = torch.tensor([1, 4, 4, 2, 4])
+
+
+def network_and_optimizer(muon=False, sparse=True):
+    torch.manual_seed(0)
+    network = nn.Sequential(nn.Embedding(9, 6, sparse=sparse), nn.Linear(6, 12), nn.LayerNorm(12), nn.Linear(12, 6))
+    return network, TowerOptimizer(parameter_groups(network, network.parameters(), 0.01, 0.1, muon), clip=0.5)
+
+
+def step(network, optimizer, factor=1.0):
+    optimizer.zero_grad()
+    (network(IDS).square().sum() * factor).backward()
+    optimizer.step()
+
+
+def test_the_dense_rule_is_clipped_adamw():
+    network, optimizer = network_and_optimizer(sparse=False)
+    twin = copy.deepcopy(network)
+    matrices = [twin[1].weight, twin[3].weight]
+    rest = [p for p in twin.parameters() if all(p is not matrix for matrix in matrices)]
+    groups = [{"params": matrices, "weight_decay": 0.1}, {"params": rest, "weight_decay": 0}]
+    reference = torch.optim.AdamW(groups, 0.01, BETAS)
+    reference.register_step_pre_hook(lambda *_: (nn.utils.clip_grad_norm_(twin.parameters(), 0.5), None)[1])
+    for _ in range(3):
+        step(network, optimizer)
+        step(twin, reference)
+    torch.testing.assert_close(network.state_dict(), twin.state_dict())
+
+
+def test_only_the_rows_that_were_read_move_and_repeats_count_once():
+    (network, optimizer), (dense, dense_optimizer) = network_and_optimizer(), network_and_optimizer(sparse=False)
+    before = network[0].weight.detach().clone()
+    step(network, optimizer)
+    step(dense, dense_optimizer)
+    torch.testing.assert_close(optimizer.grad_norm, dense_optimizer.grad_norm)
+    gradient = dense[0].weight.grad
+    expected = -0.01 * gradient / (gradient.square().mean(1, keepdim=True).sqrt() + 1e-8)
+    torch.testing.assert_close(network[0].weight - before, expected)
+
+
+@pytest.mark.parametrize("muon", [False, True])
+@pytest.mark.parametrize("first", [False, True])
+def test_a_nan_step_changes_no_weight_and_poisons_no_state(muon, first):
+    network, optimizer = network_and_optimizer(muon)
+    if not first:
+        step(network, optimizer)
+    before = copy.deepcopy(network.state_dict())
+    step(network, optimizer, torch.nan)
+    assert optimizer.skipped
+    torch.testing.assert_close(network.state_dict(), before, atol=0, rtol=0)
+    for _ in range(3):
+        step(network, optimizer)
+    assert all(p.isfinite().all() and not torch.equal(p, before[name]) for name, p in network.named_parameters())
+
+
+@pytest.mark.parametrize("muon", [False, True])
+def test_loss_scaling_is_undone(muon):
+    (plain, plain_optimizer), (scaled, optimizer) = network_and_optimizer(muon), network_and_optimizer(muon)
+    scaler = torch.amp.GradScaler("cpu", init_scale=1024)
+    for _ in range(2):
+        step(plain, plain_optimizer)
+        optimizer.zero_grad()
+        scaler.scale(scaled(IDS).square().sum()).backward()
+        scaler.step(optimizer)
+        scaler.update()
+    torch.testing.assert_close(scaled.state_dict(), plain.state_dict())
+    torch.testing.assert_close(optimizer.grad_norm, plain_optimizer.grad_norm)
+
+
+def test_the_schedule_rises_then_falls_and_wastes_no_step():
+    assert [lr_share(step, 6, 0.34) for step in range(6)] == [0.5, 1, 1, 0.75, 0.5, 0.25]
+    assert lr_share(0, 1, 0.1) == 1

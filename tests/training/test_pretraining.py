@@ -1,0 +1,241 @@
+import shutil
+
+import pytest
+import pytorch_lightning as pl
+import torch
+from safetensors.torch import load_file
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from timm.models._hub import save_for_hf
+from torch._subclasses import FakeTensorMode
+
+import queuepretrain as qp
+from queuepretrain.data.splits import read_splits
+from queuepretrain.training.batch_finder import largest_fitting, trial_steps
+
+QUIET = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False, "accelerator": "cpu"}
+RESNET = {"image.model": "resnet10t", "image.options": {}}
+
+
+def parts(settings):
+    torch.manual_seed(0)
+    config = qp.pretrain_config("micro", **settings)
+    encoder = qp.DualEncoder.from_config(config)
+    data = qp.PairDataModule(config, encoder)
+    return qp.PretrainModule(data.config, encoder), data
+
+
+def gradients(module):
+    return {name: p.grad.to_dense() for name, p in module.named_parameters() if p.grad is not None}
+
+
+def test_a_run_learns_and_fills_its_folder(trained, scenes):
+    assert trained.metrics["mean_recall"] > 30  # chance is about 9
+    assert qp.evaluate(trained, scenes / "val.csv")["mean_recall"] == pytest.approx(trained.metrics["mean_recall"])
+    for name in (
+        "config.yaml",
+        "curves.png",
+        "checkpoints/last.ckpt",
+        "checkpoints/best/model.json",
+        "model/README.md",
+    ):
+        assert (trained.path / name).stat().st_size
+    last = trained.history()[-2]
+    assert last["step"] == 200
+    assert 0 < last["train/queue_share"] < 1
+    assert min(last["train/queue_age"], last["train/pairs_per_second"]) > 0
+    board = EventAccumulator(str(trained.path / "tensorboard")).Reload()
+    assert board.Scalars("train/loss")[-1].value == pytest.approx(last["train/loss"])
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"queue.method": "plain"},
+        {"queue.method": "momentum", "train.chunk_size": 6},
+        {"queue.size": 1000, "loss.learn_temperature": True},
+        {"train.precision": "bf16", "train.chunk_size": 8, "image.patch_drop": 0.5},
+        {"train.batch_size": 999},
+        {"image.freeze": "all", "text.freeze": "all"},
+        {"data.val": None, "data.workers": 1},
+        RESNET,
+    ],
+    ids=str,
+)
+def test_variants_train(small, tmp_path, changes):
+    run = qp.pretrain("micro", **small | changes, out=tmp_path)
+    start = parts(small | changes)[0].encoder.state_dict()
+    end = load_file(run.model / "model.safetensors")
+    moved = {name for name in end if not torch.equal(end[name], start[name])}
+    assert {"image.projection.weight", "text.projection.weight"} <= moved
+    assert any("backbone" in name for name in moved) == ("image.freeze" not in changes)
+    assert all(tensor.isfinite().all() for tensor in end.values())
+
+
+def test_each_tower_has_its_own_learning_rate(small):
+    module, _ = parts(small | {"image.lr": 0.1, "text.lr": 0.2, "text.word_lr": 0.3})
+    rate = {parameter: group["lr"] for group in module.parameter_groups() for parameter in group["params"]}
+    image, text = module.encoder.image.backbone, module.encoder.text
+    assert rate[image.blocks[0].mlp.fc1.weight] == 0.1
+    assert (rate[text.backbone.encoder.layer[0].output.dense.weight], rate[text.word_table.weight]) == (0.2, 0.3)
+
+
+@pytest.mark.parametrize("changes", [{"train.chunk_size": 5}, {"train.checkpoint_activations": True}], ids=str)
+def test_saving_memory_leaves_the_gradients_of_one_large_batch(small, changes):
+    results = []
+    for settings in (small, small | changes):
+        module, data = parts(settings | {"loss.learn_temperature": True})
+        module.training_step(next(iter(data.train_dataloader())), 0).backward()
+        results.append(gradients(module))
+    assert "objective.log_scale" in results[0]
+    torch.testing.assert_close(*results, atol=1e-4, rtol=1e-3)
+
+
+def test_gradient_caching_replays_dropout_and_keeps_no_activations(small, monkeypatch):
+    def run():
+        module, data = parts(small | {"train.chunk_size": 4, "text.dropout": 0.3, "loss.learn_temperature": True})
+        batch, kept = next(iter(data.train_dataloader())), []
+        with torch.autograd.graph.saved_tensors_hooks(lambda x: kept.append(x.numel()) or x, lambda x: x):
+            loss = module.training_step(batch, 0)
+        loss.backward()
+        return gradients(module), sum(kept)
+
+    cached, cached_size = run()
+    monkeypatch.setattr("queuepretrain.training.pretraining.checkpoint", lambda encode, *chunk, **_: encode(*chunk))
+    direct, direct_size = run()
+    torch.testing.assert_close(cached, direct)
+    assert cached_size < direct_size / 5
+
+
+def test_a_step_never_reads_a_value_back_from_the_device(small):
+    """Fake tensors have shapes and no values, so `item`, `nonzero` or a branch on a tensor raises."""
+    module, data = parts(small | {"train.optimizer": "adamw", "image.min_crop": 0.5})
+    batch = next(iter(data.train_dataloader()))
+    module.encoder.text.word_table.sparse = False  # fake tensors cannot be sparse
+    optimizer = module.configure_optimizers()
+    with FakeTensorMode(allow_non_fake_inputs=True) as mode:
+        batch = {"texts": batch["texts"]} | {key: mode.from_tensor(batch[key]) for key in ("pixels", "ids")}
+        for _ in range(2):
+            loss = module.training_step(batch, 0)
+            loss.backward()
+            optimizer.step()
+        with pytest.raises(Exception, match="local_scalar_dense"):
+            loss.item()
+
+
+def test_the_towers_compile_to_whole_graphs_with_the_same_gradients(small):
+    results = []
+    for compiled in (False, True):
+        module, data = parts(small | {"train.compile": True})
+        if compiled:
+            for tower in (module.encoder.image, module.encoder.text):
+                tower.compile_blocks(backend="aot_eager", fullgraph=True)
+        module.training_step(next(iter(data.train_dataloader())), 0).backward()
+        results.append(gradients(module))
+    torch.testing.assert_close(*results, atol=1e-4, rtol=1e-3)
+
+
+@pytest.mark.parametrize(("largest", "limit", "found"), [(100, 4096, 96), (7, 4096, 0), (999, 50, 48), (8, 4096, 8)])
+def test_the_batch_search(largest, limit, found):
+    assert largest_fitting(lambda size: size <= largest, limit) == found
+
+
+def test_the_batch_search_tries_real_steps_at_the_size_asked(small, monkeypatch):
+    sizes, forward = [], qp.QueueInfoNCE.forward
+    monkeypatch.setattr(qp.QueueInfoNCE, "forward", lambda self, *a: sizes.append(len(a[0])) or forward(self, *a))
+    config = qp.pretrain_config("micro", **small)
+    trial_steps(config, read_splits(config), torch.device("cpu"))(24)
+    assert sizes == [24, 24]
+
+
+def test_the_closed_form_start_retrieves_before_any_real_step(small, trained, tmp_path):
+    text = tmp_path / "text"
+    shutil.copytree(small["text.model"], text)
+    model = qp.load(trained)
+    model.text_tower.backbone.save_pretrained(text)
+    timm_folder = tmp_path / "image"
+    save_for_hf(
+        model.image_tower.backbone,
+        timm_folder,
+        model_args=model.image_tower.description.options,
+        safe_serialization=True,
+    )
+    towers = {
+        "image.model": str(timm_folder),
+        "image.pretrained": True,
+        "text.model": str(text),
+        "text.pretrained": True,
+    }
+    settings = small | towers | {"train.steps": 1, "train.lr": 1e-9}
+    fitted = qp.pretrain("micro", **settings, out=tmp_path / "a")
+    unfitted = qp.pretrain("micro", **settings | {"train.closed_form_pairs": 0}, out=tmp_path / "b")
+    assert fitted.metrics["mean_recall"] > unfitted.metrics["mean_recall"] + 15
+
+
+def test_the_modules_work_in_a_users_trainer(small, scenes, tmp_path):
+    module, data = parts(small)
+    best = pl.callbacks.ModelCheckpoint(tmp_path, monitor="val/mean_recall", mode="max")
+    trainer = pl.Trainer(max_epochs=2, accumulate_grad_batches=2, gradient_clip_val=2.0, callbacks=[best], **QUIET)
+    trainer.fit(module, datamodule=data)
+    assert trainer.global_step == module.total_steps == 14
+    assert torch.load(best.best_model_path, weights_only=True)["global_step"] in (7, 14)
+    qp.save_pretrained(tmp_path / "model", module, data)
+    recall = qp.evaluate(tmp_path, scenes / "val.csv")["mean_recall"]
+    assert recall == pytest.approx(float(trainer.callback_metrics["val/mean_recall"]))
+
+
+def poison(monkeypatch, when):
+    step = qp.PretrainModule.training_step
+
+    def poisoned(self, batch, index):
+        return step(self, batch | {"pixels": batch["pixels"] * (torch.nan if when(self.global_step) else 1.0)}, index)
+
+    monkeypatch.setattr(qp.PretrainModule, "training_step", poisoned)
+
+
+@pytest.mark.parametrize("changes", [{}, RESNET], ids=str)
+def test_one_nan_batch_reaches_neither_queue_nor_weights(small, tmp_path, monkeypatch, changes):
+    poison(monkeypatch, lambda step: step == 2)
+    run = qp.pretrain("micro", **small | changes | {"queue.size": 500}, out=tmp_path)
+    state = torch.load(run.checkpoints / "last.ckpt", weights_only=True)["state_dict"]
+    assert all(tensor.isfinite().all() for tensor in state.values())
+    assert state["objective.text_queue.pushed"] == state["objective.image_queue.pushed"] == 5 * 16
+
+
+def test_lasting_nan_stops_with_the_last_good_checkpoint(small, tmp_path, monkeypatch):
+    poison(monkeypatch, lambda step: step >= 5)
+    with pytest.raises(qp.TrainingDivergedError, match=r"NaN.*last good checkpoint"):
+        qp.pretrain("micro", **small | {"train.steps": 99, "train.checkpoint_every": 2}, out=tmp_path)
+    assert torch.load(tmp_path / "checkpoints/last.ckpt", weights_only=True)["global_step"] == 4
+    assert not (tmp_path / "model").exists()
+
+
+def test_collapse_stops_the_run(small, tmp_path, monkeypatch):
+    step = qp.PretrainModule.training_step
+    monkeypatch.setattr(qp.PretrainModule, "training_step", lambda s, b, i: step(s, b | {"pixels": b["pixels"] * 0}, i))
+    with pytest.raises(qp.TrainingDivergedError, match="collapsed by step 100"):
+        qp.pretrain("micro", **small | {"train.steps": 200}, out=tmp_path)
+
+
+def test_a_tight_cluster_at_chance_is_collapse_only_if_it_lasts(small):
+    module, _ = parts(small)
+    module.trainer = pl.Trainer(max_steps=1000, **QUIET)
+    for step in range(20, 400, 20):
+        module.summary = {"spread": 0.02, "batch_accuracy": 0.5 if step in (180, 260, 300) else 0.07}
+        module.check_health(step)
+    with pytest.raises(qp.TrainingDivergedError, match="collapsed by step 400"):
+        module.check_health(400)
+
+
+def test_bad_images_are_named_counted_and_limited(small, scenes, tmp_path, caplog):
+    shutil.copytree(scenes, tmp_path / "data")
+    settings = small | {"data.train": tmp_path / "data/train.csv", "data.val": tmp_path / "data/val.csv"}
+    (tmp_path / "data/train/00003.png").unlink()
+    for name in ("train/00004.png", "val/00005.png"):
+        (tmp_path / "data" / name).write_bytes(f"not the image {name}".encode())
+    run = qp.pretrain("micro", **settings | {"train.steps": 13}, out=tmp_path / "a")
+    assert all(name in caplog.text for name in ("00003.png", "00004.png", "00005.png", "skipped 3 of 260"))
+    assert qp.evaluate(run, tmp_path / "data/val.csv")["images"] == 59
+    for index in range(10, 60):
+        (tmp_path / f"data/train/{index:05}.png").write_text(f"junk {index}")
+    with pytest.raises(qp.UserError, match=r"more than data\.max_skipped"):
+        qp.pretrain("micro", **settings | {"train.steps": 13}, out=tmp_path / "b")
