@@ -1,66 +1,24 @@
 """The one image decoder, for training and inference alike."""
 
-import io
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
-from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any
 
 import numpy as np
 from PIL import Image, ImageOps
 
-from queuepretrain.data import remote
+from queuepretrain.data.layout.walk import IMAGE_SUFFIXES, VIDEO_SUFFIXES, find_images  # noqa: F401
+from queuepretrain.data.refs import ImageBytes, ImageFile, ShardMember, open_bytes  # noqa: F401
 from queuepretrain.errors import ImageError
 
-IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".avif", ".jfif", ".ppm")
-VIDEO_SUFFIXES = (".mp4", ".webm", ".mov", ".mkv", ".m4v", ".avi")
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "AVIF", "PPM")  # Pillow hands some others to outside programs
 MAX_PIXELS = 178_000_000
 ORIENTATION_TAG = 0x0112
 
 
-class ShardMember(NamedTuple):
-    """An image inside a tar file."""
-
-    shard: str
-    name: str
-    offset: int
-    size: int
-
-    def __str__(self) -> str:
-        return f"{remote.shown(self.shard)}:{self.name}"
-
-    def read(self) -> bytes:
-        with remote.open_file(self.shard) as file:
-            file.seek(self.offset)
-            return file.read(self.size)
-
-
-class ImageBytes(NamedTuple):
-    """An image file's content. The name's suffix tells a video from a still."""
-
-    name: str
-    content: bytes
-
-    def __str__(self) -> str:
-        return self.name
-
-    def read(self) -> bytes:
-        return self.content
-
-
-ImageSource = str | os.PathLike[str] | ShardMember | ImageBytes | Image.Image
-
-
-def find_images(folder: Path, videos: bool = False) -> list[Path]:
-    """Every image under `folder`, sorted, without the hidden files that macOS and notebooks leave."""
-    found, suffixes = [], IMAGE_SUFFIXES + VIDEO_SUFFIXES * videos
-    for parent, folders, files in os.walk(folder, followlinks=True):
-        folders[:] = [name for name in folders if not name.startswith((".", "__MACOSX"))]
-        found += [Path(parent, name) for name in files if name.lower().endswith(suffixes) and name[0] != "."]
-    return sorted(found)
+ImageSource = ImageFile | os.PathLike[str] | Image.Image
 
 
 @contextmanager
@@ -73,10 +31,6 @@ def reading_errors(source: object) -> Iterator[None]:
         raise ImageError(f"{source}: not a readable image") from None
     except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
         raise ImageError(f"{source}: {error}") from None
-
-
-def open_bytes(source: Any) -> BinaryIO:
-    return io.BytesIO(source.read()) if isinstance(source, ShardMember | ImageBytes) else open(source, "rb")
 
 
 def check_pixel_count(width: int, height: int) -> None:

@@ -1,19 +1,18 @@
 """A set of image-text pairs, held as its distinct images, its distinct texts and the rows that join them."""
 
 import hashlib
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
 import numpy as np
 
-from queuepretrain.data.images import ShardMember
+from queuepretrain.data.refs import ImageFile
 
 MAX_HELD_OUT_IMAGES = 1000
 MIN_HELD_OUT_IMAGES = 2
 
-Item = TypeVar("Item", bound=Hashable)
-ImageFile = str | ShardMember
+Item = TypeVar("Item")
 
 
 def distinct(items: Iterable[Item]) -> tuple[list[Item], np.ndarray]:

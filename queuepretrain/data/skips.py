@@ -1,6 +1,7 @@
-"""The count of what could not be used, and the limit on it."""
+"""The record of a reading: the layouts found, what was left out and why, and the limit on unreadable images."""
 
 import logging
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -20,6 +21,34 @@ class Skips:
     quiet: bool = False
     empty_rows: int = 0
     lost: dict[str, int] = field(default_factory=dict)  # what went wrong -> images lost to it
+    layouts: list[str] = field(default_factory=list)
+    left_out: Counter[str] = field(default_factory=Counter)  # on purpose, so the limit does not apply
+    notes: list[str] = field(default_factory=list)
+
+    def found(self, layout: str) -> None:
+        if layout not in self.layouts:
+            self.layouts.append(layout)
+
+    def leave_out(self, what: str, count: int = 1) -> None:
+        """`what` is a plural with its reason, such as "images with no label file"."""
+        if count:
+            self.left_out[what] += count
+
+    def note(self, remark: str) -> None:
+        if remark not in self.notes:
+            self.notes.append(remark)
+
+    def omissions(self) -> dict[str, int]:
+        counts = {"unreadable images": self.count, "rows with an empty caption or image": self.empty_rows}
+        return {what: count for what, count in (counts | self.left_out).items() if count}
+
+    def report(self, *facts: str) -> None:
+        """Say what was read."""
+        log.info("read %s: %s", " and ".join(self.layouts) or "the data", "; ".join(facts))
+        for what, count in self.omissions().items():
+            log.warning("left out %d %s", count, what)
+        for remark in self.notes:
+            log.warning("%s", remark)
 
     @property
     def count(self) -> int:

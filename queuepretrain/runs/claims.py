@@ -24,6 +24,7 @@ FREE_TO_CHANGE = {
     "train.log_every", "train.checkpoint_every", "train.validate_every", "train.accelerator", "train.precision",
     "train.checkpoint_activations", "train.compile", "train.devices", "train.nodes", "clicks.queries",
 }  # fmt: skip
+RUN_FORMAT = 2
 BATCH_KEYS = ("train.batch_size", "train.devices", "train.nodes")
 OWN_NAMES = ("config.yaml", "metrics.jsonl", "curves.png", "checkpoints", "tensorboard", "model")
 
@@ -64,8 +65,11 @@ def settle_ranks(run: Run, loop: LoopConfig) -> bool:
 def claim(run: Run, config: RunConfig, data_digest: str) -> bool:
     """Record what this run is, and say if work is left. Refuses a folder that holds a different run's work."""
     settings = flatten(config.model_dump(mode="json"))
+    marker = {"format": RUN_FORMAT}
     if run.has_progress:
         before = run.started_with()
+        if "format" not in before:  # it keeps the split and the digest that it began with
+            marker = {}
         old = before["settings"]
         keys = {key for key in old.keys() | settings.keys() if ".options." in key} | (old.keys() & settings.keys())
         keys -= FREE_TO_CHANGE | {key for key in keys if key.endswith(".path")}
@@ -84,7 +88,7 @@ def claim(run: Run, config: RunConfig, data_digest: str) -> bool:
         log.warning("%s has already finished its %d steps; nothing was changed", run.path, settings["train.steps"])
         return False
     if is_first_rank():
-        write_text(run.path / "run.json", json.dumps({"settings": settings, "data": data_digest}))
+        write_text(run.path / "run.json", json.dumps({"settings": settings, "data": data_digest} | marker))
         write_text(run.path / "config.yaml", to_yaml(config))
     return True
 

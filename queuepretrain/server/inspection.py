@@ -1,5 +1,6 @@
 """Reads a job's data as training will, so that a fault is reported before the job waits its turn."""
 
+import dataclasses
 import json
 from pathlib import Path
 from typing import Any
@@ -53,7 +54,7 @@ def inspect_data(verb: str, settings: dict[str, Any], limits: Limits, listing: P
     files = list(dict.fromkeys(image for part in sets if part for image in part.images))
     check_pixels(files, limits)
     splits.skips.add_all(list(decoding_problems(files)))
-    parts = (file if isinstance(file, images.ShardMember) else (file,) for file in files)
+    parts = (dataclasses.astuple(file) if isinstance(file, images.ShardMember) else (file,) for file in files)
     listing.write_text(json.dumps([[str(Path(path).relative_to(Path.cwd())), *rest] for path, *rest in parts]))
     problems = list(splits.skips.lost)[:PROBLEMS_SHOWN]
     return {"samples": samples, "steps": steps, "skipped_images": splits.skips.count, "problems": problems}

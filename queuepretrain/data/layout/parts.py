@@ -1,0 +1,150 @@
+"""The names and places of a set's own training, validation and test parts."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Literal, TypeVar
+
+from queuepretrain.errors import UserError
+
+Split = Literal["train", "val", "test"]
+Part = TypeVar("Part")
+
+SPLITS: tuple[Split, ...] = ("train", "val", "test")
+SPLIT_TITLES = {"train": "training", "val": "validation", "test": "test"}
+SPLIT_WORDS: dict[str, Split] = {
+    "train": "train", "training": "train", "trainset": "train", "trainval": "train", "restval": "train",
+    "val": "val", "valid": "val", "validation": "val", "validate": "val", "valset": "val", "dev": "val",
+    "eval": "val", "evaluation": "val", "test": "test", "testing": "test", "testset": "test",
+}  # fmt: skip
+WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[^\W\d_]+")
+SHARD_NUMBER = re.compile(r"-\d+-of-\d+.*")  # the hub adds a hash after it
+NEVER_A_CLASS = ("val", "validation")
+RARELY_A_TOPIC = (*NEVER_A_CLASS, "test", "testing")
+
+
+def _parsed(name: str) -> tuple[Split | None, tuple[str, ...]]:
+    """The split that a name holds, and its other words."""
+    words = [word.lower() for word in WORD.findall(SHARD_NUMBER.sub("", name))]
+    if name.lower() in SPLIT_WORDS:
+        words = [name.lower()]
+    named = {SPLIT_WORDS[word] for word in words if word in SPLIT_WORDS}
+    if named == {"test", "val"} and "dev" in words:  # COCO's test-dev
+        named = {"test"}
+    if named == {"train", "val"}:  # train_val
+        named = {"train"}
+    others = tuple(word for word in words if word not in SPLIT_WORDS)
+    return named.pop() if len(named) == 1 else None, others
+
+
+def split_of(name: str, alone: bool = False) -> Split | None:
+    """`Training`, `val2017` and `captions_test` each name a split. With `alone`, no other word may be there."""
+    split, others = _parsed(name)
+    return None if alone and others else split
+
+
+def splits_among(names: Collection[str]) -> dict[str, Split]:
+    """Which of these folders or values are parts of a set, and not things such as a `train` or a `test_tube`.
+
+    They are if two splits are named alike, as `seg_train` and `seg_test` are, or if there are split names alone.
+    """
+    alike: dict[tuple[str, ...], dict[str, Split]] = defaultdict(dict)
+    for name in names:
+        split, others = _parsed(name)
+        if split:
+            alike[others][name] = split
+    found: dict[str, Split] = {}
+    for others, group in alike.items():
+        if len(set(group.values())) > 1 or (not others and len(group) == len(names)):
+            found |= group
+    if found:  # `val` beside `train_images` and `test_images`
+        found |= alike[()]
+    return _without_unions(found)
+
+
+def _without_unions(found: dict[str, Split]) -> dict[str, Split]:
+    """`trainval` repeats the validation part, so it is the training part only where there is no `train`."""
+    unions = {name for name in found if re.search(r"train[\W_]?val", name, re.IGNORECASE)}
+    if "train" not in {split for name, split in found.items() if name not in unions}:
+        return {name: split for name, split in found.items() if not unions or split != "val"}
+    return {name: split for name, split in found.items() if name not in unions}
+
+
+def split_named_files(files: Sequence[str]) -> dict[Split | None, list[str]]:
+    """Tables, lists or shards by their own names, such as `train.csv`. Those that name no split are under None."""
+    stems = {file: os.path.basename(file).partition(".")[0] for file in files}
+    stems = {file: stem if split_of(stem) else Path(file).stem for file, stem in stems.items()}  # pairs.train.csv
+    named = _without_unions({stem: split for stem in stems.values() if (split := split_of(stem))})
+    parts: dict[Split | None, list[str]] = defaultdict(list)
+    for file, stem in stems.items():
+        if stem in named or not split_of(stem):
+            parts[named.get(stem)].append(file)
+    return dict(parts)
+
+
+def split_folders(files: Iterable[str], root: Path | str, classes: bool = False) -> dict[str, Split]:
+    """The folders under `root` that are parts, at any depth: `train/`, `images/val/`, `cat/test/`.
+
+    `files` are absolute, and only folders that hold one count. With `classes`, folders may be named after classes.
+    """
+    root = os.path.abspath(root)
+    holders = {os.path.dirname(file) for file in files}
+    children: dict[str, set[str]] = defaultdict(set)
+    for folder in holders:
+        while folder.startswith(root) and folder != root:
+            folder, name = os.path.split(folder)
+            children[folder].add(name)
+    found: dict[str, Split] = {}
+    waiting = [root]
+    while waiting:
+        parent = waiting.pop()
+        inner = {name: children[os.path.join(parent, name)] for name in sorted(children[parent])}
+        bare = {name for name in inner if os.path.join(parent, name) not in holders}
+        named = splits_among(inner) or _lone_part(parent, inner, bare, classes)
+        found |= {os.path.join(parent, name): split for name, split in named.items()}
+        waiting += [os.path.join(parent, name) for name in inner if not (named and split_of(name))]
+    return found
+
+
+def _lone_part(parent: str, inner: Mapping[str, set[str]], bare: set[str], classes: bool) -> dict[str, Split]:
+    """One split's name among other folders. `bare` ones hold subfolders and no file of their own."""
+    for name in inner:
+        split = split_of(name, alone=True)
+        if split is None:
+            continue
+        if name.lower() in (NEVER_A_CLASS if classes else RARELY_A_TOPIC):
+            return {name: split}
+        if name in bare and (bare == {name} or split != "train"):
+            return {name: split}
+        if classes and name in bare and any(inner[name] & inner[other] for other in bare - {name}):
+            listed = ", ".join(list(inner)[:5])
+            raise UserError(f"{parent} holds {listed}: '{name}' may be a class or a part. Name the part's own folder")
+    return {}
+
+
+def split_files(files: Sequence[str], root: Path | str, classes: bool = False) -> dict[Split | None, list[str]]:
+    """`files` by the part whose folder holds them. Those in no such folder are under None."""
+    folders = split_folders(files, root, classes)
+    if not folders:
+        return {None: list(files)}
+    split_at: dict[str, Split | None] = {}
+    parts: dict[Split | None, list[str]] = defaultdict(list)
+    for file in files:
+        holder = os.path.dirname(file)
+        if holder not in split_at:
+            above = (str(folder) for folder in Path(file).parents)
+            split_at[holder] = next((folders[folder] for folder in above if folder in folders), None)
+        parts[split_at[holder]].append(file)
+    return dict(parts)
+
+
+def training_part(parts: Mapping[Split | None, Part]) -> Part | None:
+    """What lies in no part is the training part, unless the set names one."""
+    return parts["train"] if "train" in parts else parts.get(None)
+
+
+def validation_part(parts: Mapping[Split | None, Part]) -> Part | None:
+    """A test part serves only where there is no validation part."""
+    return parts["val"] if "val" in parts else parts.get("test")
