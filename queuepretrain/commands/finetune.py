@@ -8,13 +8,15 @@ from typing import Any
 
 from queuepretrain.commands.load import load
 from queuepretrain.config.derived import DEFAULT_FRAMES, derive_length
-from queuepretrain.config.finetuning import DEFAULT_BATCH, DEFAULT_EPOCHS, MIN_DEFAULT_STEPS, FinetuneConfig
+from queuepretrain.config.finetuning import FinetuneConfig
 from queuepretrain.config.loader import merge, read_settings, validate
 from queuepretrain.errors import UserError
 from queuepretrain.runs.start import start_run
 from queuepretrain.training.run import Run
 
 log = logging.getLogger(__name__)
+
+MIN_DEFAULT_STEPS = 150  # a few epochs of a small set are too few steps to learn from
 
 
 def finetune_config(
@@ -25,9 +27,15 @@ def finetune_config(
     if given.get("init") is not None:
         init = Path(given["init"]).expanduser()
         given["init"] = str(init.resolve()) if init.exists() and str(init) != "random" else os.fspath(given["init"])
-    config = validate(FinetuneConfig, {"train.batch_size": DEFAULT_BATCH.get(str(given.get("task")), 32)} | given)
+    config = validate(FinetuneConfig, given)
+    from queuepretrain.tasks.choice import task_named
+
+    task = task_named(config.task)
+    task.check(config)
+    if "train.batch_size" not in given:
+        config.train.batch_size = task.defaults.batch_size
     if resolve and config.data.train and config.data.train.exists():
-        from queuepretrain.data.annotations.splits import read_annotated_splits
+        from queuepretrain.tasks.splits import read_annotated_splits
 
         derive_finetuning(config, read_annotated_splits(config).train.images)
     return config
@@ -38,7 +46,7 @@ def finetune(preset: str | os.PathLike[str] | None = None, **settings: Any) -> R
     config = finetune_config(preset, **settings)
     if config.out is None or config.data.train is None:
         raise UserError("data.train and out are required, as in: data.train=flowers/train out=runs/b")
-    from queuepretrain.data.annotations.splits import read_annotated_splits
+    from queuepretrain.tasks.splits import read_annotated_splits
 
     splits = read_annotated_splits(config)
 
@@ -46,7 +54,7 @@ def finetune(preset: str | os.PathLike[str] | None = None, **settings: Any) -> R
         log.info("%d training images, %d validation images", len(splits.train), len(splits.val or ()))
         from queuepretrain.runs.finetuning import run_finetuning
 
-        run_finetuning(run, config, splits, _head_start(config, splits.train.space.classes or []))
+        run_finetuning(run, config, splits, _head_start(config, splits.train.classes))
 
     images = splits.train.images
     return start_run("finetune", config, splits.digest(), lambda _: derive_finetuning(config, images), train)
@@ -63,15 +71,16 @@ def _head_start(config: FinetuneConfig, classes: list[str]) -> Any:
 def derive_finetuning(config: FinetuneConfig, images: list[str]) -> FinetuneConfig:
     """In place."""
     from queuepretrain.data.clips import mostly_clips
+    from queuepretrain.tasks.choice import task_named
 
-    loop, image, asks = config.train, config.image, config.task == "vqa"
+    loop, image, task = config.train, config.image, task_named(config.task)
     if loop.steps is None and loop.epochs is None:
-        steps = math.ceil(DEFAULT_EPOCHS[config.task] * len(images) / min(loop.total_batch, len(images)))
+        steps = math.ceil(task.defaults.epochs * len(images) / min(loop.total_batch, len(images)))
         loop.steps = max(steps, MIN_DEFAULT_STEPS)
     derive_length(loop, len(images))
     if image.frames is None:
-        image.frames = DEFAULT_FRAMES if (asks or config.task == "classification") and mostly_clips(images) else 1
-    image.min_crop = image.min_crop or (1.0 if asks else 0.5)
+        image.frames = DEFAULT_FRAMES if task.takes_clips and mostly_clips(images) else 1
+    image.min_crop = image.min_crop or task.defaults.min_crop
     if image.flip is None:
-        image.flip = not asks and image.frames == 1
+        image.flip = task.defaults.flip and image.frames == 1
     return config

@@ -53,7 +53,10 @@ def _inputs(path: Path, description: Description) -> list[Path]:
     """A folder stands for the files in it. To a model of clips, a folder of stills is one clip."""
     if not path.is_dir():
         return [path]
-    files = find_images(path, videos=description.task not in ("detection", "segmentation"))
+    from queuepretrain.tasks.choice import task_named
+
+    takes_clips = description.task == "retrieval" or task_named(description.task).takes_clips
+    files = find_images(path, videos=takes_clips)
     if description.image.frames > 1:
         return list(dict.fromkeys(file if is_clip(file) else file.parent for file in files))
     return files

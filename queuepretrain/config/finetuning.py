@@ -1,6 +1,6 @@
-"""The settings of `finetune`, and each task's defaults."""
+"""The settings of `finetune`."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field, model_validator
 
@@ -12,12 +12,10 @@ Side = Annotated[int, Field(ge=16, le=2048)]
 
 IGNORED = 255  # in masks of class indices: a pixel that is neither learned nor scored
 DEFAULT_MIN_SCORE = 0.4
-DEFAULT_BATCH = {"classification": 32, "detection": 4, "segmentation": 4, "vqa": 32}
-DEFAULT_EPOCHS = {"classification": 15, "detection": 15, "segmentation": 12, "vqa": 4}
-MIN_DEFAULT_STEPS = 150  # a few epochs of a small set are too few steps to learn from
+USUAL_MAX_DETECTIONS = 100  # in an image, as in COCO
 
 
-def _names(value: Any) -> Any:
+def _names(value: object) -> object:
     return [name.strip() for name in value.strip("[]").split(",")] if isinstance(value, str) else value
 
 
@@ -49,6 +47,13 @@ class EncoderConfig(Section):
     """Mirror half of the training images. Default: on, but for clips and `vqa`, where left and right matter."""
     frames: int | None = Field(default=None, ge=1, le=64)
     """Classification and `vqa`: frames taken from each clip. Default: 4 if most of the set is clips, else 1."""
+
+    @property
+    def typed_size(self) -> tuple[int, int] | None:
+        """Height and width, if the settings give them."""
+        if self.height and self.width:
+            return self.height, self.width
+        return (self.size, self.size) if self.size else None
 
 
 class HeadConfig(Section):
@@ -82,10 +87,6 @@ class FinetuneConfig(RunConfig):
         image, head = self.image, self.head
         if (image.height is None) != (image.width is None) or (image.size and image.height):
             raise ValueError("set image.size, or both image.height and image.width")
-        if self.task != "classification" and (head.from_text or head.pooler != "encoder"):
-            raise ValueError("head.from_text and head.pooler are for task=classification")
         if head.from_text and head.pooler != "encoder":
             raise ValueError("head.from_text needs head.pooler=encoder, whose features the texts were matched to")
-        if self.task in ("detection", "segmentation") and (image.frames or 1) > 1:
-            raise ValueError("image.frames is for task=classification and task=vqa")
         return self

@@ -1,17 +1,20 @@
 """Fine-tuning, for every task, as a Lightning module and a data module."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from torch import Tensor
 
 from queuepretrain.config.finetuning import FinetuneConfig
-from queuepretrain.data.annotations.splits import AnnotatedSplits
-from queuepretrain.data.batching.annotated import AnnotatedBatches, augment
-from queuepretrain.data.batching.augment import random_views
+from queuepretrain.data.batching.augment import apply_views, random_views
 from queuepretrain.data.batching.loaders import StepLoader
 from queuepretrain.data.batching.pairs import Batch
-from queuepretrain.metrics.vision import MAIN_SCORE, VisionScorer
+from queuepretrain.data.tokenizer import Tokenizer
+from queuepretrain.models.description import ImageDescription
 from queuepretrain.models.heads.base import VisionModel
+from queuepretrain.tasks.batches import AnnotatedBatches
+from queuepretrain.tasks.choice import task_named
+from queuepretrain.tasks.splits import AnnotatedSplits
 from queuepretrain.training.data_module import CountingDataModule
 from queuepretrain.training.module import Task
 from queuepretrain.training.optim.optimizer import parameter_groups
@@ -19,15 +22,17 @@ from queuepretrain.training.ranks import from_all_ranks
 
 
 class AnnotatedDataModule(CountingDataModule):
-    def __init__(self, config: FinetuneConfig, splits: AnnotatedSplits, tower: Any, tokenizer: Any) -> None:
+    def __init__(
+        self, config: FinetuneConfig, splits: AnnotatedSplits, image: ImageDescription, tokenizer: Tokenizer | None
+    ) -> None:
         super().__init__(splits.skips, config.data.workers, config.train)
-        self.train = AnnotatedBatches(splits.train, tower, config.data.cache_mb, tokenizer)
-        self.val = splits.val and AnnotatedBatches(splits.val, tower, 0, tokenizer)
+        self.train = AnnotatedBatches(splits.task, splits.train, image, tokenizer, config.data.cache_mb)
+        self.val = AnnotatedBatches(splits.task, splits.val, image, tokenizer, 0) if splits.val else None
 
     def train_dataloader(self) -> StepLoader:
         return self.step_loader(self.train.of_step, len(self.train.data))
 
-    def val_dataloader(self) -> Any:
+    def val_dataloader(self) -> Iterable[Batch]:
         if not self.val:
             return []
         return self.shared_loader(self.val.of_validation, self.val.validation_plan(self.loop.batch_size), [])
@@ -37,7 +42,8 @@ class FinetuneModule(Task):
     def __init__(self, config: FinetuneConfig, network: VisionModel, classes: list[str]) -> None:
         super().__init__(config.train)
         self.config, self.network, self.classes = config, network, classes
-        self.monitor = MAIN_SCORE[config.task]
+        self.task = task_named(config.task)
+        self.monitor = self.task.main_score
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         loop, layers = self.config.train, self.network.pretrained_layers()
@@ -53,20 +59,24 @@ class FinetuneModule(Task):
         pixels, targets, image = batch["pixels"], batch["targets"], self.config.image
         if (image.min_crop or 1) < 1 or image.flip:
             views = random_views(len(pixels), image.min_crop or 1, bool(image.flip), pixels.device)
-            pixels, targets = augment(self.config.task, pixels, targets, views)
+            targets = self.task.augment(targets, views, self.network.image.size)
+            pixels = apply_views(pixels, views)
         loss = self.network.loss(pixels, targets)
         self.record(loss=loss)
         return loss
 
     def on_validation_epoch_start(self) -> None:
-        self._scorer = VisionScorer(self.config.task, self.classes)
+        self._scorer = self.task.scorer(self.classes)
+        self._has_scored = False
 
     def validation_step(self, batch: Batch, batch_idx: int) -> None:
         predictions = self.network.predict(batch["pixels"], batch["given"]) if batch["truths"] else []
         for predicted, truths in from_all_ranks((predictions, batch["truths"])):
             if truths:
                 self._scorer.update(predicted, truths)
+                self._has_scored = True
 
     def on_validation_epoch_end(self) -> None:
-        if self._scorer.images:
-            self.publish({name: score for name, score in self._scorer.compute().items() if name != "per_class"})
+        if self._has_scored:
+            scores = self._scorer.compute()
+            self.publish({name: score for name, score in scores.items() if isinstance(score, float)})

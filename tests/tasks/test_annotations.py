@@ -11,11 +11,11 @@ from PIL import Image
 from queuepretrain import UserError
 from queuepretrain.config.data import ReadConfig
 from queuepretrain.data.annotations.sets import LabelSpace, read_annotated
-from queuepretrain.data.batching.annotated import augment
-from queuepretrain.data.batching.augment import random_views
+from queuepretrain.data.batching.augment import apply_views, random_views
 from queuepretrain.data.images import ORIENTATION_TAG, open_image
 from queuepretrain.data.skips import Skips
 from queuepretrain.generated.scenes import SHAPES, random_scenes
+from queuepretrain.tasks.choice import task_named
 
 SCENES = random_scenes(8, 0, SIZE)
 
@@ -96,7 +96,7 @@ def test_coco_polygons_become_masks_and_crowds_are_ignored(tmp_path):
     for thing in SCENES[0].things:
         expected[thing.box[1] : thing.box[3], thing.box[0] : thing.box[2]] = 1 + SHAPES.index(thing.shape)
     assert data.space.classes == ["background", *SHAPES]
-    np.testing.assert_array_equal(data.mask(0), expected)
+    np.testing.assert_array_equal(data.targets[0].indices(), expected)
 
 
 def test_palette_masks_void_and_black_and_white_masks(tmp_path):
@@ -104,12 +104,12 @@ def test_palette_masks_void_and_black_and_white_masks(tmp_path):
     palette = SCENES[0].mask().convert("P")
     palette.putpalette([9, 9, 9, 200, 0, 0, 0, 200, 0, 0, 0, 200])
     palette.save(tmp_path / "masks/000.png")
-    np.testing.assert_array_equal(read("segmentation", tmp_path).mask(0), SCENES[0].mask())
+    np.testing.assert_array_equal(read("segmentation", tmp_path).targets[0].indices(), SCENES[0].mask())
     void = read("segmentation", tmp_path, ignore_index=0)
-    assert (void.space.classes, void.mask(0)[0, 0]) == (["1", "2", "3"], 255)
+    assert (void.space.classes, void.targets[0].indices()[0, 0]) == (["1", "2", "3"], 255)
     for index, scene in enumerate(SCENES):
         scene.mask().point(lambda value: 255 * bool(value)).save(tmp_path / f"masks/{index:03}.png")
-    np.testing.assert_array_equal(read("segmentation", tmp_path).mask(0), np.asarray(SCENES[0].mask()) > 0)
+    np.testing.assert_array_equal(read("segmentation", tmp_path).targets[0].indices(), np.asarray(SCENES[0].mask()) > 0)
 
 
 @pytest.mark.parametrize(
@@ -142,7 +142,7 @@ def test_annotations_drawn_before_an_exif_rotation_follow_it(tmp_path, orientati
     edit_json(path, lambda coco: coco.update(annotations=coco["annotations"][:1]))
     shown = np.asarray(open_image(tmp_path / "images/000.png"))[..., 0] > 0
     assert read("detection", path).targets[0].boxes[0].tolist() == extent(shown)
-    np.testing.assert_array_equal(read("segmentation", path).mask(0) > 0, shown)
+    np.testing.assert_array_equal(read("segmentation", path).targets[0].indices() > 0, shown)
 
 
 @given(st.integers(0, 10_000), st.integers(0, 50), st.integers(0, 30))
@@ -151,8 +151,8 @@ def test_augmentation_moves_boxes_and_masks_with_the_image(seed, left, top):
     pixels, views = torch.zeros(1, 3, 64, 96), random_views(1, 0.4, True, torch.device("cpu"))
     pixels[..., top : top + 30, left : left + 40] = 1
     target = {"boxes": torch.tensor([[left, top, left + 40.0, top + 30]]), "labels": torch.tensor([0])}
-    moved, (boxes,) = augment("detection", pixels, [target], views)
-    shown, mask = moved[0, 0] > 0.5, augment("segmentation", pixels, pixels[:, :1], views)[1][0, 0] > 0
+    moved, (boxes,) = apply_views(pixels, views), task_named("detection").augment([target], views, (64, 96))
+    shown, mask = moved[0, 0] > 0.5, task_named("segmentation").augment(pixels[:, :1], views, (64, 96))[0, 0] > 0
     assert (shown != mask).sum() <= 8  # corners
     if len(boxes["boxes"]):
         assert boxes["boxes"][0].tolist() == pytest.approx(extent(shown.numpy()), abs=1)

@@ -3,8 +3,9 @@
 from typing import NamedTuple
 
 import numpy as np
+from PIL import Image, ImageOps
 
-from queuepretrain.data.images import ORIENTATION_TAG, opened, reading_errors
+from queuepretrain.data.images import ORIENTATION_TAG, ImageSource, opened, reading_errors
 from queuepretrain.errors import UserError
 
 # What each EXIF orientation that swaps the sides does after transposing: mirror x, mirror y.
@@ -16,7 +17,7 @@ class Geometry(NamedTuple):
     orientation: int
 
     @classmethod
-    def of(cls, path: str) -> "Geometry":
+    def of(cls, path: ImageSource) -> "Geometry":
         with reading_errors(path), opened(path) as image:
             # A PNG's `getexif` decodes the whole image to look for a late chunk, unless it has seen one.
             has_exif = image.format != "PNG" or "exif" in image.info
@@ -51,3 +52,8 @@ class Geometry(NamedTuple):
                 f"{file}: the mask is {frame[0]}x{frame[1]}, but its image is {self.size[0]}x{self.size[1]}"
             )
         return mask
+
+
+def upright_size(image: ImageSource) -> tuple[int, int]:
+    """Width and height."""
+    return ImageOps.exif_transpose(image).size if isinstance(image, Image.Image) else Geometry.of(image).size

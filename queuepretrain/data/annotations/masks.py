@@ -82,6 +82,20 @@ def pair_with_masks(folder: Path) -> list[tuple[str, str]]:
     return pairs
 
 
+@dataclass(frozen=True)
+class ClassMask:
+    drawing: MaskFile | Outlines
+    values: list[int]
+    ignored: int | None
+
+    @property
+    def geometry(self) -> Geometry:
+        return self.drawing.geometry
+
+    def indices(self) -> np.ndarray:
+        return class_indices(self.drawing, self.values, self.ignored)
+
+
 def class_indices(mask: MaskFile | Outlines, values: list[int], ignore_index: int | None) -> np.ndarray:
     """uint8 [height, width]: each pixel's place in `values`, or IGNORED."""
     table = np.full(2**16, -1, np.int16)

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from queuepretrain.config.data import ReadConfig
 from queuepretrain.config.finetuning import TaskName
 from queuepretrain.data.annotations.class_names import ClassNames
 from queuepretrain.data.annotations.geometry import Geometry
-from queuepretrain.data.annotations.masks import MAX_CLASSES, MaskFile, Outlines, class_indices, pair_with_masks
+from queuepretrain.data.annotations.masks import MAX_CLASSES, ClassMask, MaskFile, Outlines, pair_with_masks
 from queuepretrain.data.annotations.object_formats import read_coco, read_objects
 from queuepretrain.data.annotations.questions import Question, read_questions
 from queuepretrain.data.skips import Skips
@@ -22,6 +22,7 @@ from queuepretrain.errors import ImageError, UserError
 log = logging.getLogger(__name__)
 
 CROWD_VALUE = 65535
+Target = TypeVar("Target")
 Entry = TypeVar("Entry", bound=tuple)
 
 
@@ -42,11 +43,10 @@ class Objects(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Annotated:
-    task: TaskName
+class Annotated(Generic[Target]):
     space: LabelSpace
     images: list[str]
-    targets: list[Any]  # by task: a class index, Objects, a MaskFile or Outlines, or a Question
+    targets: list[Target]
 
     def __len__(self) -> int:
         return len(self.images)
@@ -55,10 +55,9 @@ class Annotated:
         rows = np.flatnonzero(list(keep))
         return replace(self, images=[self.images[row] for row in rows], targets=[self.targets[row] for row in rows])
 
-    def mask(self, row: int) -> np.ndarray:
-        target = self.targets[row]
-        ignored = CROWD_VALUE if isinstance(target, Outlines) else self.space.ignore_index
-        return class_indices(target, self.space.mask_values or [], ignored)
+    @property
+    def classes(self) -> list[str]:
+        return self.space.classes or []
 
 
 def read_annotated(
@@ -67,18 +66,19 @@ def read_annotated(
     if not source.exists():
         raise UserError(f"{source} does not exist")
     source = split_folder(source, split)
+    found: Annotated[Any]
     match task:
         case "classification":
             images, labels = read_labelled(source, config)
             names = ClassNames(space.classes or sorted(set(labels)))
             targets = [names.index(label, f"{source} ({image})") for image, label in zip(images, labels, strict=True)]
             skips.total += len(images)
-            found = Annotated(task, LabelSpace(names.names), images, targets)
+            found = Annotated(LabelSpace(names.names), images, targets)
         case "vqa":
             rows = read_questions(source, config)
             answers = {name: row for row, name in enumerate(space.classes or sorted({row[2] for row in rows}))}
             questions = [Question(text, answers.get(answer, -1)) for _, text, answer in rows]
-            found = Annotated(task, LabelSpace(list(answers)), [row[0] for row in rows], questions)
+            found = Annotated(LabelSpace(list(answers)), [row[0] for row in rows], questions)
             skips.total += len(set(found.images))
             if split == "train":
                 found = found.select(question.answer >= 0 for question in questions)
@@ -123,7 +123,7 @@ def _read_boxes(source: Path, split: str, config: ReadConfig, space: LabelSpace,
         log.warning("%s: left out %d boxes with no area", source, flat)
     if images and not any(len(target.boxes) for target in targets):
         raise UserError(f"{source} has no boxes")
-    return Annotated("detection", LabelSpace(names.names), images, targets)
+    return Annotated(LabelSpace(names.names), images, targets)
 
 
 def _read_outlines(source: Path, config: ReadConfig, space: LabelSpace, skips: Skips) -> Annotated:
@@ -140,8 +140,10 @@ def _read_outlines(source: Path, config: ReadConfig, space: LabelSpace, skips: S
             if item.outline
         ]
         images.append(entry.image)
-        targets.append(Outlines(entry.file, geometry, entry.frame or geometry.size, shapes))
-    return Annotated("segmentation", LabelSpace(names.names, values, space.ignore_index), images, targets)
+        targets.append(
+            ClassMask(Outlines(entry.file, geometry, entry.frame or geometry.size, shapes), values, CROWD_VALUE)
+        )
+    return Annotated(LabelSpace(names.names, values, space.ignore_index), images, targets)
 
 
 def _read_masks(source: Path, space: LabelSpace, skips: Skips) -> Annotated:
@@ -161,7 +163,7 @@ def _read_masks(source: Path, space: LabelSpace, skips: Skips) -> Annotated:
         if value != ignored and value not in values:
             raise UserError(f"{file}: unknown label {value}. If it marks void, set data.ignore_index={value}")
     space = LabelSpace(classes or list(map(str, values)), _checked(values, source), ignored)
-    return Annotated("segmentation", space, list(masks), list(masks.values()))
+    return Annotated(space, list(masks), [ClassMask(mask, values, ignored) for mask in masks.values()])
 
 
 def _checked(values: list[int], source: Path) -> list[int]:

@@ -1,6 +1,6 @@
 """Visual question answering: a classifier over answers, on CoCa's multimodal layers."""
 
-from typing import Any
+from collections.abc import Sequence
 
 from torch import Tensor, nn
 from torch.nn import functional
@@ -11,10 +11,10 @@ from queuepretrain.models.description import FinetunedDescription
 from queuepretrain.models.fast.packed_layers import Packing
 from queuepretrain.models.heads.base import VisionModel
 
+Questions = Sequence[Tensor]  # tokens, mask and places, as a text tower takes them
 
-class Answerer(VisionModel):
-    """Questions are (tokens, mask, places), as a text tower takes them."""
 
+class Answerer(VisionModel[tuple[Questions, Tensor], Questions, Tensor]):
     image: PooledImageTower
 
     def __init__(self, tower: PooledImageTower, description: FinetunedDescription) -> None:
@@ -30,13 +30,14 @@ class Answerer(VisionModel):
         return [*self.image.layers(), upper]
 
     def forward(self, pixels: Tensor, tokens: Tensor, mask: Tensor, places: Tensor | None = None) -> Tensor:
-        packing, image = Packing.of(mask.bool(), places, causal=True), self.decoder.read(self.image.context(pixels))
+        packing = Packing.of(mask.bool(), places, causal=True)
+        image = self.decoder.read(self.image.context(pixels))
         states = self.decoder(self.text, self.text.states(tokens, packing), packing, image)
         return self.linear(at_designated(states, packing))
 
-    def loss(self, pixels: Tensor, targets: Any) -> Tensor:
+    def loss(self, pixels: Tensor, targets: tuple[Questions, Tensor]) -> Tensor:
         questions, answers = targets
         return functional.cross_entropy(self(pixels, *questions).float(), answers, label_smoothing=0.1)
 
-    def predict(self, pixels: Tensor, given: Any) -> list[Tensor]:
+    def predict(self, pixels: Tensor, given: Questions) -> list[Tensor]:
         return list(self(pixels, *(part.to(pixels.device) for part in given)).float().softmax(1).cpu())

@@ -2,17 +2,12 @@
 
 import json
 from pathlib import Path
-from typing import Any
 
 from safetensors.torch import load_file
 
 from queuepretrain.config.finetuning import EncoderConfig
 from queuepretrain.errors import UserError
-from queuepretrain.models.coca.poolers import PooledImageTower
-from queuepretrain.models.description import FinetunedDescription
 from queuepretrain.models.folder import DESCRIPTION, ModelFolder
-from queuepretrain.models.heads.base import Classifier, Segmenter, VisionModel
-from queuepretrain.models.heads.detector import Detector
 from queuepretrain.models.towers.image import ImageTower
 from queuepretrain.models.towers.random_start import start_vit
 from queuepretrain.models.towers.timm_backbone import create_backbone
@@ -53,36 +48,3 @@ def _from_open_clip(folder: Path) -> ImageTower:
         raise UserError(f"{folder} is not an open_clip folder that `export` wrote: {error!r}") from None
     backbone.load_state_dict({k.removeprefix("visual.trunk."): v for k, v in weights.items() if "visual.trunk." in k})
     return ImageTower(backbone, description)
-
-
-def answerer_from(init: str, answers: list[str]) -> tuple[VisionModel, dict[str, Any]]:
-    """A CoCa's layers under a new answer head, and what describes them beside the image tower."""
-    folder = ModelFolder(init) if Path(init).is_dir() else None
-    if folder is None or not getattr(folder.description, "caption", None):
-        raise UserError(f"task=vqa uses CoCa's multimodal layers: init={init} must be a run of a coca preset")
-    description = {key: getattr(folder.description, key) for key in ("text", "caption")}
-    network = from_description(
-        FinetunedDescription(task="vqa", image=folder.description.image, classes=answers, **description)
-    )
-    network.load_state_dict({k: v for k, v in folder.weights().items() if not k.startswith("linear.")}, strict=False)
-    return network, description
-
-
-def from_description(description: FinetunedDescription) -> VisionModel:
-    if description.task == "vqa":
-        from queuepretrain.models.heads.answerer import Answerer  # transformers is slow to import
-
-        return Answerer(PooledImageTower.from_description(description.image), description)
-    return with_head(ImageTower.from_description(description.image), description)
-
-
-def with_head(tower: ImageTower, description: FinetunedDescription) -> VisionModel:
-    classes = len(description.classes)
-    match description.task:
-        case "classification":
-            return Classifier(tower, classes, description.pooler)
-        case "detection":
-            return Detector(tower, classes)
-        case "segmentation":
-            return Segmenter(tower, classes)
-    raise UserError(f"this release does not know the task '{description.task}': upgrade queuepretrain")

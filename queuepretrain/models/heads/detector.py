@@ -12,7 +12,10 @@ from queuepretrain.models.heads.base import Sizes, VisionModel
 from queuepretrain.models.towers.image import ImageTower
 
 WIDTH = 96
-MIN_SCORE, NMS_IOU, CANDIDATES, MAX_DETECTIONS = 0.05, 0.6, 1000, 100
+MIN_SCORE, NMS_IOU = 0.05, 0.6
+CANDIDATES_A_DETECTION = 10
+
+Boxes = dict[str, Tensor]  # one image's `boxes` [n, 4] and `labels` [n], and in a prediction their `scores` [n]
 
 
 class Pyramid(nn.Module):
@@ -30,11 +33,12 @@ class Pyramid(nn.Module):
         return [level(maps) for level, maps in zip(self.levels, inputs, strict=True)]
 
 
-class Detector(VisionModel):
+class Detector(VisionModel[list[Boxes], Sizes, Boxes]):
     output_names = ("boxes", "scores")
 
-    def __init__(self, tower: ImageTower, classes: int) -> None:
+    def __init__(self, tower: ImageTower, classes: int, max_detections: int) -> None:
         super().__init__(tower)
+        self.max_detections = max_detections
         strides = ((tower.stride // 2,), (tower.stride,), (tower.stride * 2,))
         anchors = AnchorGenerator(strides, ((1.0,),) * 3)
         head = FCOSHead(WIDTH, 1, classes, num_convs=2)
@@ -57,22 +61,20 @@ class Detector(VisionModel):
         scores = (outputs["cls_logits"].sigmoid() * outputs["bbox_ctrness"].sigmoid()).sqrt()
         return self.fcos.box_coder.decode(outputs["bbox_regression"], self.anchors), scores
 
-    def loss(self, pixels: Tensor, targets: list[dict[str, Tensor]]) -> Tensor:
+    def loss(self, pixels: Tensor, targets: list[Boxes]) -> Tensor:
         outputs = self._outputs(pixels)
         with torch.autocast(pixels.device.type, enabled=False):
             losses = self.fcos.compute_loss(targets, outputs, [self.anchors] * len(pixels), self.level_sizes)
         return torch.stack(list(losses.values())).sum()
 
-    def predict(self, pixels: Tensor, sizes: Sizes) -> list[dict[str, Tensor]]:
+    def predict(self, pixels: Tensor, sizes: Sizes) -> list[Boxes]:
         results = []
         for boxes, scores, (width, height) in zip(*self(pixels), sizes, strict=True):
-            best, places = scores.flatten().topk(min(CANDIDATES, scores.numel()))
+            best, places = scores.flatten().topk(min(CANDIDATES_A_DETECTION * self.max_detections, scores.numel()))
             best, places = best[best > MIN_SCORE], places[best > MIN_SCORE]
-            boxes, labels = (
-                clip_boxes_to_image(boxes[places // scores.shape[1]], self.image.size),
-                places % scores.shape[1],
-            )
-            kept = batched_nms(boxes, best, labels, NMS_IOU)[:MAX_DETECTIONS]
+            boxes = clip_boxes_to_image(boxes[places // scores.shape[1]], self.image.size)
+            labels = places % scores.shape[1]
+            kept = batched_nms(boxes, best, labels, NMS_IOU)[: self.max_detections]
             scale = torch.tensor([width / self.image.size[1], height / self.image.size[0]] * 2)
             results.append(
                 {"boxes": boxes[kept].cpu() * scale, "scores": best[kept].cpu(), "labels": labels[kept].cpu()}

@@ -1,0 +1,148 @@
+"""What a fine-tuning task must say: how its data is read and batched, its model, its scores and its results."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+from queuepretrain.config.data import ReadConfig
+from queuepretrain.config.finetuning import EncoderConfig, FinetuneConfig
+from queuepretrain.data.annotations.sets import Annotated, LabelSpace
+from queuepretrain.data.images import ImageSource
+from queuepretrain.data.skips import Skips
+from queuepretrain.errors import UserError
+from queuepretrain.models.description import FinetunedDescription
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from queuepretrain.data.tokenizer import Tokenizer
+    from queuepretrain.metrics.vision import Scorer
+    from queuepretrain.models.heads.base import VisionModel
+    from queuepretrain.models.towers.image import ImageTower
+
+Target = TypeVar("Target")  # one image's annotation
+Targets = TypeVar("Targets")  # those of a training batch, as the model's `loss` takes them
+Given = TypeVar("Given")  # what the model's `predict` takes beside the pixels
+Prediction = TypeVar("Prediction")  # what it gives for one image
+
+Size = tuple[int, int]  # an input's height and width
+Result = dict[str, Any]  # what users get for one image
+
+
+class Defaults(NamedTuple):
+    batch_size: int
+    epochs: int
+    min_crop: float = 0.5
+    flip: bool = True
+
+
+class Feed(NamedTuple):
+    """What a model's inputs are made with."""
+
+    size: Size
+    tokenizer: Tokenizer | None
+    cache_mb: int  # for prepared targets
+
+
+class VisionTask(ABC, Generic[Target, Targets, Given, Prediction]):
+    defaults: Defaults
+    main_score: str  # picks the best checkpoint
+    takes_clips = False
+    takes_question = False
+    fewest_classes = 2
+    target_cache_share = 0.0  # of data.cache_mb
+
+    def check(self, config: FinetuneConfig) -> None:
+        """Refuse the settings that this task has no use for."""
+        if config.head.from_text or config.head.pooler != "encoder":
+            raise UserError("head.from_text and head.pooler are for task=classification")
+        if (config.image.frames or 1) > 1 and not self.takes_clips:
+            raise UserError(f"image.frames is for clips, which task={config.task} does not take")
+
+    # Data
+
+    @abstractmethod
+    def read(self, source: Path, split: str, config: ReadConfig, space: LabelSpace, skips: Skips) -> Annotated[Target]:
+        """What `space` leaves open is taken from the data."""
+
+    @abstractmethod
+    def digest(self, target: Target) -> bytes:
+        """Changes when the annotation does. Stopped runs hold a hash of these."""
+
+    def may_hold_out(self, targets: Sequence[Target], held: np.ndarray) -> np.ndarray:
+        """Those of the flags in `held` that training can spare."""
+        return held
+
+    @abstractmethod
+    def collate(self, targets: Sequence[Target], feed: Feed) -> Callable[[Sequence[int]], Targets]:
+        """The function from a batch's rows to its targets. Loader workers may pickle it."""
+
+    def augment(self, targets: Targets, views: Tensor, size: Size) -> Targets:
+        """The targets of images that `views` has cropped and flipped."""
+        return targets
+
+    # Model
+
+    @abstractmethod
+    def build(self, tower: ImageTower, description: FinetunedDescription) -> VisionModel[Targets, Given, Prediction]:
+        """A new head on `tower`."""
+
+    def rebuild(self, description: FinetunedDescription) -> VisionModel[Targets, Given, Prediction]:
+        """The model that a saved one's weights fit."""
+        from queuepretrain.models.towers.image import ImageTower
+
+        return self.build(ImageTower.from_description(description.image), description)
+
+    def start(
+        self, config: FinetuneConfig, data: Annotated[Target], encoder: Callable[[], ImageTower]
+    ) -> tuple[VisionModel[Targets, Given, Prediction], FinetunedDescription]:
+        """The model to train. `encoder` loads the one that `init` names."""
+        tower = encoder()
+        description = self.fit(tower, config, data)
+        return self.build(tower, description), description
+
+    def fit(self, tower: ImageTower, config: FinetuneConfig, data: Annotated[Target]) -> FinetunedDescription:
+        """Suit `tower` to the settings and the data, and describe the model that it will be part of."""
+        tower.resize(self.input_size(config.image, tower, data.targets))
+        tower.set_frames(config.image.frames or 1)
+        tower.freeze(config.image.freeze)
+        return FinetunedDescription(
+            task=config.task, image=tower.description, pooler=config.head.pooler, **data.space._asdict()
+        )
+
+    def input_size(self, image: EncoderConfig, tower: ImageTower, targets: Sequence[Target]) -> Size:
+        if image.typed_size is None:
+            return tower.size
+        return rounded(image.typed_size, tower.patch_size or 1)
+
+    # Validation and prediction
+
+    @abstractmethod
+    def given_with_targets(self, targets: Sequence[Target], tokenizer: Tokenizer | None) -> Given: ...
+
+    @abstractmethod
+    def given_with_images(self, images: Sequence[ImageSource], question: str, tokenizer: Tokenizer | None) -> Given: ...
+
+    def truth(self, target: Target) -> object:
+        """What the scorer compares a prediction with, in the original image's pixels."""
+        return target
+
+    @abstractmethod
+    def scorer(self, classes: Sequence[str]) -> Scorer[Prediction, Any]: ...
+
+    @abstractmethod
+    def describe(self, prediction: Prediction, description: FinetunedDescription, min_score: float) -> Result: ...
+
+
+AnyTask = VisionTask[Any, Any, Any, Any]
+
+
+def rounded(size: Sequence[float], step: int) -> Size:
+    """To whole steps, so that patches or cells cover the whole image."""
+    height, width = (max(1, int(side / step + 0.5)) * step for side in size)
+    return height, width
