@@ -2,44 +2,55 @@
 
 import os
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, TypedDict
 
 from queuepretrain.commands.load import load
 from queuepretrain.errors import UserError
 from queuepretrain.files import atomic, require_empty
+from queuepretrain.formats.names import FORMAT_NAMES, FormatName
+from queuepretrain.formats.placing import fit_to_place
+
+if TYPE_CHECKING:
+    from queuepretrain.formats.format import ModelParts
+
+
+class Exported(TypedDict):
+    out: str
+    files: list[str]
+    largest_difference: float
 
 
 def export(
-    run: str | os.PathLike[str], to: Literal["timm", "transformers", "open_clip", "onnx"], out: str | os.PathLike[str]
-) -> dict[str, Any]:
-    """`out` appears only once the target library has reloaded it and given the source's outputs."""
+    run: str | os.PathLike[str], to: FormatName, out: str | os.PathLike[str], *, portable: bool = False
+) -> Exported:
+    """`out` is filled only once the target library has reloaded the export and given the source's outputs.
+
+    `portable` is for an export that will be sent elsewhere: it names no path of this machine, even with no hub.
+    """
+    if to not in FORMAT_NAMES:
+        raise UserError(f"cannot export to '{to}': choose among {', '.join(FORMAT_NAMES)}")
     out = require_empty(Path(out))
     import torch
 
-    from queuepretrain.formats.source import Source
+    from queuepretrain.formats.choice import format_named
 
-    model = load(run, "cpu")
-    source = Source.of(model, to)
+    model = _load_parts(run)
     with atomic(out) as folder, torch.no_grad():
         folder.mkdir()
-        match to:
-            case "timm":
-                from queuepretrain.formats.timm import export_timm
-
-                difference = export_timm(source, folder)
-            case "transformers":
-                from queuepretrain.formats.transformers import export_transformers
-
-                difference = export_transformers(source, folder)
-            case "open_clip":
-                from queuepretrain.formats.open_clip import export_open_clip
-
-                difference = export_open_clip(source, folder, out)
-            case "onnx":
-                from queuepretrain.formats.onnx import export_onnx
-
-                difference = export_onnx(source, folder)
-            case _:
-                raise UserError(f"cannot export to '{to}': choose timm, transformers, open_clip or onnx")
-    files = sorted(path.relative_to(out).as_posix() for path in out.rglob("*") if path.is_file())
+        difference = format_named(to).write(model, folder)
+        if not portable:
+            fit_to_place(folder, out)
+        files = sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file())
     return {"out": str(out), "files": files, "largest_difference": difference}
+
+
+def _load_parts(run: str | os.PathLike[str]) -> "ModelParts":
+    from queuepretrain.formats.format import EmbeddingParts, FinetunedParts
+    from queuepretrain.inference.embedder import Embedder
+    from queuepretrain.inference.predictor import Predictor
+
+    model = load(run, "cpu")
+    if isinstance(model, Embedder):
+        return EmbeddingParts(model.folder, model.description, model.image_tower, model.text_tower, model.tokenizer)
+    assert isinstance(model, Predictor)
+    return FinetunedParts(model.folder, model.description, model.image_tower, model.network, model.tokenizer)

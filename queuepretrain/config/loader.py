@@ -10,6 +10,7 @@ from typing import Any, TypeVar, get_args, get_origin
 import yaml
 from pydantic import BaseModel, ValidationError
 
+from queuepretrain.config.yaml_text import check_yaml_limits, limit_depth, parse_yaml
 from queuepretrain.errors import UserError
 
 Schema = TypeVar("Schema", bound=BaseModel)
@@ -25,12 +26,13 @@ def preset_names() -> list[str]:
 
 
 def flatten(tree: Mapping[str, Any], prefix: str = "") -> Settings:
+    limit_depth(prefix.count("."), prefix)
     flat: Settings = {}
     for key, value in tree.items():
         if isinstance(value, Mapping):
             flat |= flatten(value, f"{prefix}{key}.")
         else:
-            flat[prefix + key] = value
+            flat[f"{prefix}{key}"] = value
     return flat
 
 
@@ -40,7 +42,7 @@ def parse_overrides(words: Iterable[str]) -> Settings:
         key, equals, value = word.partition("=")
         if not equals or not key:
             raise UserError(f"'{word}' is not a setting: write key=value, with no spaces around the =")
-        overrides[key] = parse_yaml(value, word) if ".options" in key else value
+        overrides[key] = parse_yaml(value, key) if ".options" in key else value
     return overrides
 
 
@@ -94,6 +96,7 @@ def validate(schema: type[Schema], settings: Settings) -> Schema:
         if value is None and key in schema.model_fields:  # an empty section
             continue
         *parents, leaf = key.split(".")
+        _check_value(key, value, len(parents))
         branch = tree
         for parent in parents:
             branch = branch.setdefault(parent, {})
@@ -132,22 +135,14 @@ def named_sections(annotation: Any) -> type[BaseModel] | None:
     return entry if isinstance(entry, type) and issubclass(entry, BaseModel) else None
 
 
-class _TextLoader(yaml.BaseLoader):
-    """Leaves scalars as text for the schema to type (YAML's own rules misread 1e-4 and 007); refuses repeats."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        keys = [key.value for key, _ in node.value]
-        for key in keys:
-            if keys.count(key) > 1:
-                raise yaml.YAMLError(f"'{key}' is set twice")
-        return super().construct_mapping(node, deep)
-
-
-def parse_yaml(text: str, source: object) -> Any:
-    try:
-        return yaml.load(text, _TextLoader)
-    except yaml.YAMLError as error:
-        raise UserError(f"{source} is not valid YAML: {error}") from None
+def _check_value(key: str, value: object, depth: int) -> None:
+    """Values also come from Python and from the server's JSON, and the schema reads an option's text as YAML."""
+    limit_depth(depth, key)
+    if isinstance(value, dict | list | tuple):
+        for item in value.values() if isinstance(value, dict) else value:
+            _check_value(key, item, depth + 1)
+    elif isinstance(value, str) and ".options" in key:
+        check_yaml_limits(value, key)
 
 
 def _is_nothing(value: Any) -> bool:

@@ -8,66 +8,122 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
+from queuepretrain.config.schema import Options
+from queuepretrain.data.tokenizer import Tokenizer
+from queuepretrain.errors import UserError
 from queuepretrain.extras import require
-from queuepretrain.formats.source import PROBE_TEXTS, Source, compare
+from queuepretrain.formats.format import FinetunedParts, Format, ModelParts
+from queuepretrain.formats.probes import compare, probe_images, probe_texts
+from queuepretrain.formats.tokenizer_files import write_tokenizer
+from queuepretrain.models.towers.image import ImageTower
 
+PREPROCESSING = "preprocessing.json"
 RESIZE = "upright RGB, the whole image resized to `size` (height, width) with Pillow's bicubic filter"
+PROBE_ROWS = 5  # as many as there are probe texts
+
+Inputs = dict[str, Tensor]
 
 
-class _TextGraph(nn.Module):
-    def __init__(self, tower: nn.Module) -> None:
+class OnnxFormat(Format):
+    def recognises(self, folder: Path) -> bool:
+        return (folder / PREPROCESSING).is_file() and any(folder.glob("*.onnx"))
+
+    def read(self, folder: Path, options: Options) -> ImageTower:
+        raise UserError(f"{folder} is an ONNX export, which cannot be trained: start from the run that it came from")
+
+    def write(self, model: ModelParts, folder: Path) -> float:
+        require("onnxscript", "onnx")
+        (folder / PREPROCESSING).write_text(json.dumps(_preprocessing(model), indent=2), encoding="utf-8")
+        stills = probe_images(model.image.size, PROBE_ROWS)[1].float()
+        pixels = {"pixels": torch.cat([stills.roll(frame, 0) for frame in range(model.image.frames)], 1)}
+        if model.tokenizer:
+            write_tokenizer(model.tokenizer, folder)
+        if isinstance(model, FinetunedParts):
+            return _write_graph(
+                model.network, pixels, model.tokenizer, model.network.output_names, folder / "model.onnx"
+            )
+        return max(
+            _write_graph(model.image, pixels, None, ("image_vectors",), folder / "image.onnx"),
+            _write_graph(model.text, {}, model.tokenizer, ("text_vectors",), folder / "text.onnx"),
+        )
+
+
+class _Graph(nn.Module):
+    """With a tokenizer, the last two inputs are a text's tokens and mask [B, L]."""
+
+    def __init__(self, module: nn.Module, tokenizer: Tokenizer | None) -> None:
         super().__init__()
-        self.tower = tower
+        self.module = module
+        self.max_tokens = self.closing_tokens = 0
+        if tokenizer:
+            self.max_tokens = tokenizer.max_tokens
+            self.closing_tokens = tokenizer.backend.encode("a").special_tokens_mask[::-1].index(0)
 
-    def forward(self, input_ids: Tensor, attention_mask: Tensor) -> Tensor:
-        return self.tower(input_ids, attention_mask)
-
-
-def export_onnx(source: Source, folder: Path) -> float:
-    require("onnxscript", "onnx")
-    frames = source.image.frames
-    stills = source.probe_images(5)[1].float()
-    pixels = {"pixels": torch.cat([stills.roll(frame, 0) for frame in range(frames)], 1)}
-    layout = f"float32 [batch, {3 * frames}, height, width] from 0 to 255" + ", frame after frame" * (frames > 1)
-    preprocessing = {"pixels": f"{layout}: {RESIZE}", "size": source.image.size}
-    kept = ("task", "classes", "mask_values", "temperature")
-    preprocessing |= {key: value for key, value in source.description if key in kept and value}
-    (folder / "preprocessing.json").write_text(json.dumps(preprocessing, indent=2), encoding="utf-8")
-    texts = {}
-    if source.tokenizer:
-        source.save_tokenizer(folder)
-        tokens, mask, _ = source.tokenizer(PROBE_TEXTS)
-        texts = {"input_ids": tokens, "attention_mask": mask.long()}
-    if source.network:
-        return _write(source.network, pixels | texts, source.network.output_names, folder / "model.onnx")
-    assert source.text
-    return max(
-        _write(source.image, pixels, ("image_vectors",), folder / "image.onnx"),
-        _write(_TextGraph(source.text).eval(), texts, ("text_vectors",), folder / "text.onnx"),
-    )
+    def forward(self, inputs: list[Tensor]) -> Tensor | tuple[Tensor, ...]:
+        if not self.max_tokens:
+            return self.module(*inputs)
+        # transformers' tokenizers cut a long text only when asked to, so the graph cuts too, keeping the end token.
+        *others, tokens, mask = inputs
+        excess = (mask.sum(1, keepdim=True) - self.max_tokens).clamp(min=0)
+        places = torch.arange(torch.sym_min(tokens.shape[1], self.max_tokens))
+        places = torch.where(places < self.max_tokens - self.closing_tokens, places, places + excess)
+        return self.module(*others, tokens.gather(1, places), mask.gather(1, places))
 
 
-def _write(module: nn.Module, inputs: dict[str, Tensor], outputs: tuple[str, ...], target: Path) -> float:
-    """Traced on a corner of `inputs`, and checked on the whole and on one row, which proves the axes dynamic."""
+def _preprocessing(model: ModelParts) -> dict[str, object]:
+    layout = f"float32 [batch, {3 * model.image.frames}, height, width] from 0 to 255"
+    if model.image.frames > 1:
+        layout += ", frame after frame"
+    facts: dict[str, object] = {"pixels": f"{layout}: {RESIZE}", "size": model.image.size}
+    facts["task"] = model.description.task
+    if isinstance(model, FinetunedParts):
+        facts["classes"] = model.description.classes
+        if model.description.mask_values:
+            facts["mask_values"] = model.description.mask_values
+    else:
+        facts["temperature"] = model.description.temperature
+    return facts
+
+
+def _write_graph(
+    module: nn.Module, pixels: Inputs, tokenizer: Tokenizer | None, outputs: tuple[str, ...], target: Path
+) -> float:
+    """Checked on several rows with their texts uncut, and on one row, which proves the axes dynamic."""
     runtime = require("onnxruntime", "onnx")
-    example = tuple((tensor[:2, :8] if tensor.ndim == 2 else tensor[:2]).clone() for tensor in inputs.values())
-    axes = [{0: "batch", 1: "length"} if tensor.ndim == 2 else {0: "batch"} for tensor in example]
+    cut = uncut = pixels
+    if tokenizer:
+        texts = probe_texts(tokenizer.max_tokens)
+        lenient = Tokenizer(tokenizer.definition, tokenizer.special_tokens, 2 * tokenizer.max_tokens)
+        cut, uncut = pixels | _text_inputs(tokenizer, texts), pixels | _text_inputs(lenient, texts)
+    _trace(_Graph(module, tokenizer).eval(), cut, outputs).save(target)
+    session = runtime.InferenceSession(target, providers=["CPUExecutionProvider"])
+    differences = []
+    for rows, given in ((PROBE_ROWS, uncut), (1, cut)):
+        expected = module(*(tensor[:rows] for tensor in cut.values()))
+        found = session.run(None, {name: tensor[:rows].numpy() for name, tensor in given.items()})
+        pairs = zip(found, expected if isinstance(expected, tuple) else [expected], strict=True)
+        differences += [compare(target.name, *pair) for pair in pairs]
+    return max(differences)
+
+
+def _text_inputs(tokenizer: Tokenizer, texts: list[str]) -> Inputs:
+    batch = tokenizer(texts)
+    return {"input_ids": batch.tokens, "attention_mask": batch.mask.long()}
+
+
+def _trace(graph: nn.Module, inputs: Inputs, outputs: tuple[str, ...]) -> "torch.onnx.ONNXProgram":
+    """On a corner of `inputs`, so that the check runs at other shapes."""
+    corner = [(tensor[:2] if name == "pixels" else tensor[:2, :8]).clone() for name, tensor in inputs.items()]
+    axes = [{0: "batch"} if name == "pixels" else {0: "batch", 1: "length"} for name in inputs]
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):
         program = torch.onnx.export(
-            module,
-            example,
+            graph,
+            (corner,),
             input_names=list(inputs),
             output_names=list(outputs),
-            dynamic_shapes=axes,
+            dynamic_shapes=(axes,),
             verbose=False,
         )
     assert program
-    program.save(target)
-    session, differences = runtime.InferenceSession(target, providers=["CPUExecutionProvider"]), []
-    for rows in (slice(None), slice(1)):
-        ours = module(*(tensor[rows] for tensor in inputs.values()))
-        theirs = session.run(None, {name: tensor[rows].numpy() for name, tensor in inputs.items()})
-        pairs = zip(theirs, ours if isinstance(ours, tuple) else (ours,), strict=True)
-        differences += [compare(target.name, *pair) for pair in pairs]
-    return max(differences)
+    return program

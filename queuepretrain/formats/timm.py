@@ -2,49 +2,81 @@
 
 import copy
 import json
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import timm
 import torch
-from safetensors.torch import save_file
+from torch import Tensor, nn
 
-from queuepretrain.formats.source import Source, compare
+from queuepretrain.config.schema import Options
+from queuepretrain.formats.format import FinetunedParts, Format, ModelParts
+from queuepretrain.formats.probes import compare, probe_images
+from queuepretrain.models.folder import save_weights
 from queuepretrain.models.heads.base import Classifier
+from queuepretrain.models.towers.image import ImageTower
+from queuepretrain.models.towers.timm_backbone import create_backbone
+
+CONFIG = "config.json"
 
 
-def write_timm_folder(source: Source, folder: Path, with_head: bool) -> Any:
-    """Returns the timm model that was written."""
-    described, model, network = source.image.description.model_dump(), source.image.backbone, source.network
-    classes = []
-    if with_head and isinstance(network, Classifier) and not network.pooler and source.image.frames == 1:
-        model, classes = copy.deepcopy(model), source.description.classes
-        model.reset_classifier(len(classes))
-        heads = model.get_classifier()
-        for head in heads if isinstance(heads, tuple) else [heads]:  # distilled DeiT averages two
-            head.weight.copy_(network.linear.weight.view_as(head.weight))
-            head.bias.copy_(network.linear.bias)
-    preprocessing = {key: model.pretrained_cfg.get(key) for key in ("first_conv", "classifier", "fixed_input_size")} | {
-        "input_size": [3, *described["size"]],
-        "mean": described["mean"],
-        "std": described["std"],
+class TimmFormat(Format):
+    def recognises(self, folder: Path) -> bool:
+        """transformers' config has the same name, and `architectures` in place of `architecture`."""
+        return (folder / CONFIG).is_file() and b'"architecture"' in (folder / CONFIG).read_bytes()
+
+    def read(self, folder: Path, options: Options) -> ImageTower:
+        return ImageTower(*create_backbone(str(folder), True, None, options))
+
+    def write(self, model: ModelParts, folder: Path) -> float:
+        images, pixels = probe_images(model.image.size)
+        if isinstance(model, FinetunedParts) and isinstance(model.network, Classifier) and _is_linear(model.network):
+            write_backbone(model.image, folder, model.network.linear, model.description.classes)
+            ours = model.network(pixels)
+        else:
+            write_backbone(model.image, folder)
+            ours = backbone_features(model.image, pixels)
+        reloaded = timm.create_model(f"local-dir:{folder}", pretrained=True).eval()
+        transform = timm.data.create_transform(**timm.data.resolve_model_data_config(reloaded))
+        return compare("timm model", reloaded(torch.stack([transform(image) for image in images])), ours)
+
+
+def write_backbone(tower: ImageTower, folder: Path, head: nn.Linear | None = None, classes: Sequence[str] = ()) -> None:
+    described, backbone = tower.description, tower.backbone
+    if head:
+        backbone = copy.deepcopy(backbone)
+        backbone.reset_classifier(len(classes))
+        layers = backbone.get_classifier()
+        for layer in layers if isinstance(layers, tuple) else [layers]:  # distilled DeiT averages two
+            layer.weight.copy_(head.weight.view_as(layer.weight))
+            layer.bias.copy_(head.bias)
+    inherited = {key: backbone.pretrained_cfg.get(key) for key in ("first_conv", "classifier", "fixed_input_size")}
+    preprocessing = {
+        "input_size": [3, *described.size],
+        "mean": described.mean,
+        "std": described.std,
         "interpolation": "bicubic",
         "crop_pct": 1.0,
         "crop_mode": "squash",
         "num_classes": len(classes),
     }
-    config = {"architecture": described["architecture"], "num_classes": len(classes), "pretrained_cfg": preprocessing}
-    config |= {"model_args": described["options"]} | ({"label_names": classes} if classes else {})
+    config = {
+        "architecture": described.architecture,
+        "num_classes": len(classes),
+        "pretrained_cfg": inherited | preprocessing,
+        "model_args": described.options,
+    }
+    if classes:
+        config["label_names"] = classes
     folder.mkdir(exist_ok=True)
-    (folder / "config.json").write_text(json.dumps(config, indent=2), encoding="utf-8")
-    save_file(model.state_dict(), folder / "model.safetensors", {"format": "pt"})
-    return model
+    (folder / CONFIG).write_text(json.dumps(config, indent=2), encoding="utf-8")
+    save_weights(backbone.state_dict(), folder / "model.safetensors")
 
 
-def export_timm(source: Source, folder: Path) -> float:
-    written = write_timm_folder(source, folder, with_head=True)
-    model = timm.create_model(f"local-dir:{folder}", pretrained=True).eval()
-    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
-    images, pixels = source.probe_images()
-    ours = source.network(pixels) if source.network and written.num_classes else source.image.pooled(pixels)
-    return compare("timm model", model(torch.stack([transform(image) for image in images])), ours)
+def backbone_features(tower: ImageTower, pixels: Tensor) -> Tensor:
+    """As the backbone itself pools them, which a CoCa's tower does not."""
+    return ImageTower(tower.backbone, tower.description).eval().pooled(pixels)
+
+
+def _is_linear(classifier: Classifier) -> bool:
+    return classifier.pooler is None and classifier.image.frames == 1

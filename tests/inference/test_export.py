@@ -1,86 +1,253 @@
+"""Each export is opened as its library's users would, and compared with `qp.load` on inputs of these tests' own."""
+
+import json
+import os
+import re
+import resource
 import shutil
+from contextlib import contextmanager
+from pathlib import Path
 
 import numpy as np
 import onnxruntime
 import open_clip
 import pytest
 import timm
+import tokenizers
 import torch
 import transformers
 from PIL import Image
 from safetensors.torch import load_file, save_file
+from torch.nn import functional
 
 import queuepretrain as qp
 from queuepretrain.config.finetuning import EncoderConfig
-from queuepretrain.formats import timm as to_timm
-from queuepretrain.models.heads.building import starting_encoder
+from queuepretrain.files import atomic, require_empty
+from queuepretrain.formats import timm as timm_format
+from queuepretrain.formats import tokenizer_files
+from queuepretrain.formats.choice import format_named, starting_encoder
+from queuepretrain.formats.names import FORMAT_NAMES
+
+STORED = Path(__file__).parents[1] / "stored_kinds_1"
+TEXTS = ["red", "a blue </s> square <pad>", "a green circle on white " * 2 + "too", "a red circle " * 40 + "blue square " * 90]
+PICTURES = [
+    Image.fromarray(np.random.default_rng(seed).integers(256, size=(5, 4, 3), dtype=np.uint8)).resize(size)
+    for seed, size in enumerate([(90, 41), (37, 120), (200, 150)])
+]
+
+
+def assert_same(theirs, ours):
+    np.testing.assert_allclose(torch.as_tensor(theirs).detach(), ours, atol=1e-4, rtol=0)
+
+
+def onnx_pixels(folder):
+    height, width = json.loads((folder / "preprocessing.json").read_text())["size"]
+    resized = [picture.resize((width, height), Image.Resampling.BICUBIC) for picture in PICTURES]
+    return {"pixels": np.stack(resized).transpose(0, 3, 1, 2).astype(np.float32)}
+
+
+def run_timm(folder):
+    model = timm.create_model(f"local-dir:{folder}", pretrained=True).eval()
+    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
+    return model(torch.stack([transform(picture) for picture in PICTURES]))
 
 
 @pytest.fixture(scope="module")
-def centred(trained, tmp_path_factory):
-    """The trained model with the non-zero centres that the closed-form start gives."""
-    folder = shutil.copytree(trained.model, tmp_path_factory.mktemp("centred") / "model")
-    weights = load_file(trained.model / "model.safetensors")
-    save_file(
-        weights | {f"{side}.projection.center": torch.rand(32) for side in ("image", "text")},
-        folder / "model.safetensors",
-    )
+def centred(tmp_path_factory):
+    """A dual encoder with the non-zero centres that the closed-form start gives."""
+    folder = shutil.copytree(STORED / "contrastive/model", tmp_path_factory.mktemp("centred") / "model")
+    weights = load_file(STORED / "contrastive/model/model.safetensors")
+    for name in ("image.projection.center", "text.projection.center"):
+        weights[name] = torch.rand(weights[name].shape, generator=torch.Generator().manual_seed(0))
+    save_file(weights, folder / "model.safetensors")
     return folder
 
 
-@pytest.mark.parametrize("to", ["timm", "transformers", "open_clip"])
-def test_an_export_starts_fine_tuning_with_the_same_encoder(centred, tmp_path, to):
-    assert qp.export(centred, to, tmp_path / "out")["largest_difference"] < 1e-4
-    tower, source = starting_encoder(str(tmp_path / "out"), EncoderConfig()), qp.load(centred).image_tower
-    assert tower.description == source.description
-    torch.testing.assert_close(tower.backbone.state_dict(), source.backbone.state_dict())
+@pytest.fixture(scope="module")
+def ours(centred):
+    return qp.load(centred)
 
 
-def test_a_moved_transformers_export_opens_without_remote_code(centred, tmp_path):
-    qp.export(centred, "transformers", tmp_path / "out")
-    moved, model = (tmp_path / "out").rename(tmp_path / "moved"), qp.load(centred)
-    inputs = transformers.AutoTokenizer.from_pretrained(moved / "text")(["a red circle"], return_tensors="pt")
-    pooled = transformers.AutoModel.from_pretrained(moved / "text")(**inputs)[0].mean(1)
-    torch.testing.assert_close(
-        model.text_tower.projection(pooled), model.encode_texts("a red circle"), atol=1e-4, rtol=0
-    )
+@pytest.fixture(scope="module")
+def moved(centred, tmp_path_factory):
+    """Every format's export, no longer where it was written."""
+    folder = tmp_path_factory.mktemp("exports")
+    for to in FORMAT_NAMES:
+        qp.export(centred, to, folder / "written" / to, portable=True)
+    return (folder / "written").rename(folder / "moved")
 
 
-def test_open_clip_gives_our_similarities(centred, scenes, tmp_path):
-    qp.export(centred, "open_clip", tmp_path / "out")
-    name, ours, path = f"local-dir:{tmp_path / 'out'}", qp.load(centred), scenes / "val/00000.png"
+@pytest.fixture
+def no_hub_cache(tmp_path, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "hub"))
+
+
+@pytest.mark.parametrize("to", FORMAT_NAMES)
+def test_one_format_recognises_each_export_and_it_names_no_path(moved, to):
+    assert [name for name in FORMAT_NAMES if format_named(name).recognises(moved / to)] == [to]
+    assert not [path for path in (moved / to).rglob("*.json") if str(moved.parent) in path.read_text()]
+
+
+@pytest.mark.parametrize("to", ["model", "timm", "transformers", "open_clip"])
+def test_an_export_starts_fine_tuning_with_the_same_encoder(moved, ours, to):
+    tower = starting_encoder(str(moved / to), EncoderConfig())
+    assert tower.description == ours.image_tower.description
+    torch.testing.assert_close(tower.backbone.state_dict(), ours.image_tower.backbone.state_dict())
+
+
+def test_what_cannot_start_fine_tuning_is_named(moved, tmp_path):
+    damaged = shutil.copytree(moved / "open_clip", tmp_path / "damaged")
+    (damaged / "open_clip_model.safetensors").write_bytes(b"cut")
+    for init, message in [(moved / "onnx", "ONNX"), (moved, "is not a run"), (damaged, "not an open_clip folder")]:
+        with pytest.raises(qp.UserError, match=message):
+            starting_encoder(str(init), EncoderConfig())
+
+
+def test_a_copied_model_folder_gives_our_vectors(moved, ours):
+    assert_same(qp.load(moved / "model").encode_texts(TEXTS), ours.encode_texts(TEXTS))
+
+
+def test_timm_gives_our_image_features(moved, ours):
+    assert_same(ours.image_tower.projection(run_timm(moved / "timm")), ours.encode_images(PICTURES))
+
+
+def test_transformers_gives_our_vectors(moved, ours):
+    folder = moved / "transformers"
+    pixels = transformers.AutoImageProcessor.from_pretrained(folder / "image")(PICTURES, return_tensors="pt")
+    features = {"image": transformers.AutoModel.from_pretrained(folder / "image")(**pixels).pooler_output}
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder / "text")
+    model = transformers.AutoModel.from_pretrained(folder / "text")
+    each = [model(**tokenizer(text, truncation=True, return_tensors="pt"))[0].mean(1) for text in TEXTS]
+    features["text"] = torch.cat(each)
+    saved = load_file(folder / "projections.safetensors")
+    for side, expected in (("image", ours.encode_images(PICTURES)), ("text", ours.encode_texts(TEXTS))):
+        assert_same(functional.normalize(features[side] @ saved[f"{side}.weight"].T + saved[f"{side}.bias"]), expected)
+
+
+def assert_our_logits(model, transform, tokenizer, ours):
+    logits = model.eval().get_logits(torch.stack([transform(picture) for picture in PICTURES]), tokenizer(TEXTS))[0]
+    assert_same(logits * ours.temperature, ours.encode_images(PICTURES) @ ours.encode_texts(TEXTS).T)
+
+
+def test_a_moved_open_clip_export_opens_with_no_hub_as_its_readme_says(moved, ours, no_hub_cache):
+    names = {"folder": moved / "open_clip"}
+    exec(re.search(r"```python(.*)```", (moved / "open_clip/README.md").read_text(), re.S)[1], names)
+    assert_our_logits(names["model"], names["transform"], names["tokenizer"], ours)
+
+
+def test_a_moved_open_clip_export_needs_only_the_familys_config(moved, ours, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)  # a folder of the hub model's name stands in for the hub
+    transformers.RobertaConfig().save_pretrained("FacebookAI/roberta-base")
+    name = f"local-dir:{moved / 'open_clip'}"
     model, _, transform = open_clip.create_model_and_transforms(name)
-    logits = model.eval().get_logits(transform(Image.open(path))[None], open_clip.get_tokenizer(name)(["red", "blue"]))[
-        0
-    ]
-    expected = ours.encode_images(path) @ ours.encode_texts(["red", "blue"]).T / ours.temperature
-    torch.testing.assert_close(logits, expected, atol=1e-3, rtol=0)
+    assert_our_logits(model, transform, open_clip.get_tokenizer(name), ours)
 
 
-def test_onnx_runs_at_another_batch_and_length_with_padding(centred, tmp_path):
-    qp.export(centred, "onnx", tmp_path / "out")
-    texts = ["red " * count for count in (1, 3, 9, 18, 5, 2, 7)]
-    inputs = transformers.AutoTokenizer.from_pretrained(tmp_path / "out")(texts, padding=True, return_tensors="np")
-    (vectors,) = onnxruntime.InferenceSession(tmp_path / "out/text.onnx").run(None, dict(inputs))
-    np.testing.assert_allclose(vectors, qp.load(centred).encode_texts(texts), atol=1e-4)
+def test_an_open_clip_export_made_with_no_hub_opens_where_it_is(centred, ours, tmp_path, no_hub_cache, cli):
+    assert "README.md" in cli("export", centred, "--to", "open_clip", "--out", tmp_path / "out")[2]
+    name = f"local-dir:{tmp_path / 'out'}"
+    model, _, transform = open_clip.create_model_and_transforms(name)
+    assert_our_logits(model, transform, open_clip.get_tokenizer(name), ours)
 
 
-@pytest.mark.parametrize("task", ["classification", "detection", "segmentation"])
-def test_fine_tuned_models_export(finetuned, tmp_path, task):
-    run = finetuned(task)[0]
+@pytest.mark.parametrize("place", ["onnx", "open_clip", "transformers/text"])
+def test_tokenizers_alone_cuts_and_pads_as_we_do(moved, ours, place):
+    encodings = tokenizers.Tokenizer.from_file(str(moved / place / "tokenizer.json")).encode_batch(TEXTS)
+    assert len(encodings[-1].ids) == ours.tokenizer.max_tokens
+    assert [encoding.ids for encoding in encodings] == ours.tokenizer(TEXTS).tokens.tolist()
+
+
+@pytest.mark.parametrize("truncation", [True, False])
+@pytest.mark.parametrize("texts", [TEXTS, TEXTS[:2], TEXTS[-1:]])
+def test_onnx_gives_our_text_vectors_at_any_batch_and_length(moved, ours, texts, truncation):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(moved / "onnx")
+    inputs = tokenizer(texts, padding=True, truncation=truncation, return_tensors="np")
+    (vectors,) = onnxruntime.InferenceSession(moved / "onnx/text.onnx").run(None, dict(inputs))
+    assert_same(vectors, ours.encode_texts(texts))
+
+
+def test_onnx_gives_our_image_vectors(moved, ours):
+    (vectors,) = onnxruntime.InferenceSession(moved / "onnx/image.onnx").run(None, onnx_pixels(moved / "onnx"))
+    assert_same(vectors, ours.encode_images(PICTURES))
+
+
+def test_a_classifier_keeps_its_head_and_its_class_names(tmp_path):
+    run = STORED / "classification/model"
     for to in ("onnx", "timm"):
-        assert qp.export(run, to, tmp_path / to)["largest_difference"] < 1e-4
-    model = timm.create_model(f"local-dir:{tmp_path / 'timm'}", pretrained=True)
-    assert model.num_classes == (3 if task == "classification" else 0)
+        qp.export(run, to, tmp_path / to)
+    classes = json.loads((tmp_path / "timm/config.json").read_text())["label_names"]
+    assert classes == json.loads((tmp_path / "onnx/preprocessing.json").read_text())["classes"]
+    expected = [[answer["scores"][name] for name in classes] for answer in qp.load(run).predict(PICTURES)]
+    (logits,) = onnxruntime.InferenceSession(tmp_path / "onnx/model.onnx").run(None, onnx_pixels(tmp_path / "onnx"))
+    assert_same(torch.from_numpy(logits).softmax(1), expected)
+    assert_same(run_timm(tmp_path / "timm").softmax(1), expected)
+
+
+@pytest.mark.parametrize("task", ["detection", "segmentation"])
+def test_dense_models_give_our_outputs_in_onnx_and_their_encoder_in_timm(tmp_path, task):
+    run = STORED / task / "model"
+    for to in ("onnx", "timm"):
+        qp.export(run, to, tmp_path / to)
+    model, inputs = qp.load(run), onnx_pixels(tmp_path / "onnx")
+    with torch.no_grad():
+        pixels = torch.from_numpy(inputs["pixels"])
+        expected, features = model.network(pixels), model.image_tower.pooled(pixels)
+    found = onnxruntime.InferenceSession(tmp_path / "onnx/model.onnx").run(None, inputs)
+    for theirs, output in zip(found, expected if task == "detection" else [expected], strict=True):
+        np.testing.assert_allclose(theirs, output, atol=1e-3)
+    assert_same(run_timm(tmp_path / "timm"), features)
 
 
 def test_an_export_that_disagrees_leaves_nothing(centred, tmp_path, monkeypatch):
-    save = to_timm.save_file
-    monkeypatch.setattr(to_timm, "save_file", lambda state, *rest: save({k: v * 1.01 for k, v in state.items()}, *rest))
-    with pytest.raises(qp.UserError, match="differs from the source"):
-        qp.export(centred, "timm", tmp_path / "out")
+    def save_scaled(weights, target):
+        save_file({name: tensor * 1.01 for name, tensor in weights.items()}, target)
+
+    monkeypatch.setattr(timm_format, "save_weights", save_scaled)
+    monkeypatch.setattr(tokenizer_files, "_self_sufficient", lambda path, tokenizer: path.read_text())
+    for to, message in (("timm", "timm model differs"), ("onnx", "tokenizer differs")):
+        with pytest.raises(qp.UserError, match=message):
+            qp.export(centred, to, tmp_path / "out")
     assert not any(tmp_path.iterdir())
 
 
-def test_an_export_overwrites_nothing(trained, cli):
-    assert cli("export", trained.path, "--to", "timm", "--out", trained.model)[0] == 2
+def test_an_export_overwrites_nothing(centred, cli):
+    code, _, err = cli("export", centred, "--to", "timm", "--out", centred)
+    assert code == 2
+    assert "already holds something" in err
+
+
+@contextmanager
+def files_limited_to(size):
+    """Writes then fail in every library as they do on a full disk."""
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+
+
+@pytest.mark.parametrize("to", FORMAT_NAMES)
+def test_a_full_disk_is_one_line_and_leaves_nothing(centred, moved, tmp_path, to):
+    with files_limited_to(2000), pytest.raises(OSError) as caught:
+        qp.export(centred, to, tmp_path / "out")
+    assert str(caught.value) == f"cannot write {tmp_path / 'out'}: File too large"
+    assert not any(tmp_path.iterdir())
+
+
+def test_the_current_folder_is_filled_and_not_replaced(centred, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "lost+found").mkdir()
+    assert qp.export(centred, "timm", ".")["files"] == ["config.json", "model.safetensors"]
+    assert sorted(os.listdir()) == ["config.json", "lost+found", "model.safetensors"]
+
+
+def test_an_empty_folder_is_written_on_its_own_disk_and_survives_a_failure(tmp_path):
+    with pytest.raises(ZeroDivisionError), atomic(tmp_path) as fresh:
+        assert fresh.is_relative_to(tmp_path)  # a mount point's parent may be read-only, or too small
+        fresh.mkdir()
+        assert require_empty(tmp_path) == tmp_path  # as the next command finds it after a kill
+        raise ZeroDivisionError
+    with pytest.raises(qp.UserError, match="is a folder"), atomic(tmp_path) as fresh:
+        fresh.write_text("a file")
+    assert os.listdir(tmp_path) == []

@@ -1,3 +1,4 @@
+import json
 import subprocess
 import sys
 
@@ -71,3 +72,41 @@ def test_help_and_config_errors_do_not_import_torch(words):
     imports = subprocess.run(command, capture_output=True, text=True).stderr
     assert "queuepretrain.cli" in imports
     assert "torch" not in imports
+
+
+ALIAS_BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for n in range(12))
+ALIAS_CHAIN = "a0: &a0 []\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}]\n" for n in range(2000))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("out: " + "[" * 100_000, "nested more than 32"),
+        ("".join(" " * level + "a:\n" for level in range(600)), "nested more than 32"),
+        ("? image.options" + ".a" * 5000 + "\n: 1", "nested more than 32"),
+        (f"image.options.a: '{'[' * 5000}'", "nested more than 32"),
+        (ALIAS_CHAIN, "nested more than 32"),
+        (ALIAS_BOMB, "aliases repeat more than"),
+        (f"image.options.a: {json.dumps(ALIAS_BOMB)}", "aliases repeat more than"),
+        ("image: &a {options: *a}", "inside the value"),
+    ],
+    ids=["brackets", "indents", "dots", "quoted", "chain", "bomb", "quoted bomb", "cycle"],
+)
+def test_yaml_that_would_exhaust_the_machine_is_a_short_refusal(cli, tmp_path, text, message):
+    (tmp_path / "c.yaml").write_text(text)
+    code, _, err = cli("pretrain", tmp_path / "c.yaml")
+    assert (code, message in err, len(err) < 400) == (2, True, True)
+
+
+@pytest.mark.parametrize("wrap", [lambda inner: [inner], lambda inner: {"a": inner}])
+def test_deep_settings_from_python_are_refused(wrap):
+    value = 1
+    for _ in range(5000):
+        value = wrap(value)
+    with pytest.raises(qp.UserError, match="nested more than 32"):
+        qp.pretrain_config("micro", image={"options": {"a": value}})
+
+
+def test_an_ordinary_alias_works(tmp_path):
+    (tmp_path / "c.yaml").write_text("image: &tower {lr: 0.5}\ntext: *tower\n")
+    assert qp.pretrain_config(tmp_path / "c.yaml").text.lr == 0.5
