@@ -14,9 +14,8 @@ import peer
 import torch
 from generated_track import write_generated_track
 from measure import print_table, spread, train_ours, train_peer
-from tracks import read_pairs, write_pairs
-
 from queuepretrain.training.batch_finder import largest_fitting
+from tracks import read_pairs, write_pairs
 
 # Python imports `sitecustomize` at start-up, which puts both toolkits under the same cap without changing either.
 CAP = """import torch

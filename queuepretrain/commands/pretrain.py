@@ -1,17 +1,23 @@
 """Pretrain a dual encoder or a CoCa."""
 
-import logging
 import os
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 from queuepretrain.config.derived import derive_pretraining
-from queuepretrain.config.loader import flatten, load_config, own_settings
+from queuepretrain.config.launch import current_launch
+from queuepretrain.config.loader import flatten, load_config, merge, own_settings
 from queuepretrain.config.pretraining import PretrainConfig
 from queuepretrain.errors import UserError
 from queuepretrain.runs.start import start_run
 from queuepretrain.training.run import Run
 
-log = logging.getLogger(__name__)
+if TYPE_CHECKING:
+    from pytorch_lightning import Callback
+    from pytorch_lightning.loggers import Logger
+
+    from queuepretrain.objectives.pair_loss import AnyPairLoss
+    from queuepretrain.training.pairs.augment import Augment
 
 
 def pretrain_config(
@@ -23,12 +29,10 @@ def pretrain_config(
     """
     config = load_config(PretrainConfig, preset, settings)
     if config.init and config.init.exists():
-        from queuepretrain.models.folder import ModelFolder
+        from queuepretrain.runs.init_settings import with_init
 
-        described = ModelFolder(config.init).description
-        config.embed_dim = getattr(described, "embed_dim", config.embed_dim)
-        if "image.size" not in own_settings(preset) | flatten(settings):
-            config.image.size = described.image.size[0]
+        typed = merge(own_settings(preset), settings)
+        config = with_init(config, {key for key, value in typed.items() if value is not None})
     if resolve and config.data.train and os.path.exists(config.data.train):
         from queuepretrain.data.splits import read_splits
 
@@ -37,18 +41,43 @@ def pretrain_config(
     return config
 
 
-def pretrain(preset: str | os.PathLike[str] | None = "deit_roberta", **settings: Any) -> Run:
-    """Train into `out`, or resume the run that is there."""
+def pretrain(
+    preset: str | os.PathLike[str] | None = "deit_roberta",
+    *,
+    loss: "AnyPairLoss | Mapping[str, Any] | None" = None,
+    augment: "Augment | None" = None,
+    logger: "Logger | Sequence[Logger] | None" = None,
+    callbacks: "Callback | Sequence[Callback] | None" = None,
+    **settings: Any,
+) -> Run:
+    """Train into `out`, or resume the run that is there.
+
+    `loss` is the `loss` section as a dict, or a loss of your own: `(image, text, ids)` to a tensor, or to a tensor
+    and a dict of figures. `augment` changes one image's uint8 pixels [3, H, W]. `logger` and `callbacks` are those
+    of Lightning.
+    """
+    own_loss = loss if callable(loss) else None
+    if loss is not None and own_loss is None:
+        settings["loss"] = loss
+    if not (augment is None or callable(augment)) or isinstance(logger, str) or isinstance(callbacks, str):
+        raise UserError("augment, logger and callbacks take Python objects. For W&B or MLflow, set train.logger")
+    names = {"own.loss": _name_of(own_loss), "own.augment": _name_of(augment)}
+    settings |= {key: name for key, name in names.items() if name}
     config = pretrain_config(preset, **settings)
+    if flatten(config.own.model_dump(), "own.") != names:
+        raise UserError("this run has a loss or an augmentation of its own: pass it to qp.pretrain, from Python")
     if config.out is None or config.data.train is None:
         raise UserError("data.train and out are required, as in: data.train=pairs.csv out=runs/a")
+    has_objects = any(part is not None for part in (own_loss, augment, logger, callbacks))
+    if has_objects and config.train.ranks > 1 and not current_launch():
+        raise UserError("Python objects cannot be sent to other ranks: start your script on each with torchrun")
     from queuepretrain.data.splits import read_splits
 
     splits = read_splits(config)
 
     def complete(run: Run) -> PretrainConfig:
         if config.train.memory_gb:
-            from queuepretrain.training.batch_finder import largest_batch
+            from queuepretrain.training.pairs.batch_finder import largest_batch
 
             # What fits depends on the card, and a resumed run must keep the batch that it began with.
             begun = run.has_progress and run.started_with()["settings"]["train.batch_size"]
@@ -56,9 +85,13 @@ def pretrain(preset: str | os.PathLike[str] | None = "deit_roberta", **settings:
         return derive_pretraining(config, splits.samples, splits.has_clips)
 
     def train(run: Run, config: PretrainConfig) -> None:
-        log.info("queue of %d", config.queue.size)
         from queuepretrain.runs.pretraining import run_pretraining
+        from queuepretrain.training.observers import Observers
 
-        run_pretraining(run, config, splits)
+        run_pretraining(run, config, splits, own_loss, augment, Observers.of(logger, callbacks))
 
     return start_run("pretrain", config, splits.digest(), complete, train)
+
+
+def _name_of(part: Callable[..., Any] | None) -> str | None:
+    return None if part is None else getattr(part, "__name__", type(part).__name__)

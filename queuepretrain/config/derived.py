@@ -21,6 +21,8 @@ def derive_pretraining(config: PretrainConfig, pairs: int, clips: bool = False) 
     config = config.model_copy(deep=True)
     derive_length(config.train, pairs)
     config.image.frames = config.image.frames or (DEFAULT_FRAMES if clips else 1)
-    if config.queue.size is None:  # the power of two next below a quarter of the data
+    if not config.uses_queue:
+        config.queue.size = 0
+    elif config.queue.size is None:  # the power of two next below a quarter of the data
         config.queue.size = min(2 ** max(pairs.bit_length() - 3, 0), MAX_DEFAULT_QUEUE)
     return config

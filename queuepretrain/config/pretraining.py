@@ -35,6 +35,10 @@ class ImageConfig(TowerConfig):
     frames: int | None = Field(default=None, ge=1, le=64)
     """Frames taken from each clip. Default: 4 if most of the training set is clips, else 1."""
 
+    @property
+    def is_augmented(self) -> bool:
+        return self.min_crop < 1 or self.flip
+
 
 class TextConfig(TowerConfig):
     model: str = "FacebookAI/roberta-base"
@@ -61,12 +65,14 @@ class QueueConfig(Section):
 
 
 class LossConfig(Section):
+    kind: Literal["infonce"] = "infonce"
+    """The loss between images and texts. Only `infonce` uses the queue."""
     temperature: float = Field(default=0.1, ge=0.01, le=1)
     """Similarities are divided by this."""
     learn_temperature: bool = False
     """Learn it from the batch's own pairs."""
     decoupled: bool = False
-    """Leave the partner out of the denominator (decoupled contrastive loss)."""
+    """`infonce`: leave the partner out of the denominator (decoupled contrastive loss)."""
 
 
 class CaptionConfig(Section):
@@ -116,6 +122,13 @@ class TrainConfig(LoopConfig):
     """With two pretrained towers, fit both projections on this many pairs before step 1. 0 turns it off."""
 
 
+class OwnConfig(Section):
+    loss: str | None = None
+    """Set by `qp.pretrain` to the name of a loss that was passed in, so that the run resumes only with that loss."""
+    augment: str | None = None
+    """The same for an augmentation."""
+
+
 class PretrainConfig(RunConfig):
     objective: Literal["contrastive", "coca", "clicks"] = "contrastive"
     """Queue InfoNCE alone, with a caption loss, or with a distance loss from search clicks. The presets set it."""
@@ -131,6 +144,11 @@ class PretrainConfig(RunConfig):
     caption: CaptionConfig = Field(default_factory=CaptionConfig)
     clicks: ClickConfig = Field(default_factory=ClickConfig)
     train: TrainConfig = Field(default_factory=TrainConfig)
+    own: OwnConfig = Field(default_factory=OwnConfig)
+
+    @property
+    def uses_queue(self) -> bool:
+        return self.loss.kind == "infonce" and not self.own.loss
 
     @model_validator(mode="after")
     def _is_consistent(self) -> "PretrainConfig":
@@ -140,8 +158,8 @@ class PretrainConfig(RunConfig):
         for name, section, objective in (("caption", self.caption, "coca"), ("clicks", self.clicks, "clicks")):
             if self.objective != objective and section.model_dump() != type(section)().model_dump():
                 raise ValueError(f"{name}.* settings need objective={objective}, as the {objective} presets have")
-        if self.objective != "contrastive" and (train.chunk_size or train.memory_gb or self.queue.method == "momentum"):
-            raise ValueError("train.chunk_size, train.memory_gb and queue.method=momentum need objective=contrastive")
+        if not self.uses_queue and (self.queue.size or self.queue.method != "corrected" or self.loss.decoupled):
+            raise ValueError("queue.size, queue.method and loss.decoupled are for loss.kind=infonce: leave them out")
         if train.memory_gb and train.ranks > 1:
             raise ValueError("train.memory_gb is for one device: find the batch there, then set train.batch_size")
         return self

@@ -80,6 +80,8 @@ class LoopConfig(Section):
     """Steps between checkpoints. Default: by the clock, each minute or 50 times as long as a save takes."""
     log_every: int = Field(default=20, ge=1)
     """Steps between lines of `metrics.jsonl`."""
+    logger: Literal["wandb", "mlflow"] | None = None
+    """Also send those lines and the settings to Weights & Biases or MLflow."""
 
     @property
     def ranks(self) -> int:

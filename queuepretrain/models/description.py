@@ -20,6 +20,7 @@ class ImageDescription(Described):
     size: tuple[int, int]  # height, width
     mean: list[float]
     std: list[float]
+    base: str | None = None  # the published model that it began as
     frames: int = 1
     queries: int = 0  # of CoCa's first pooler
 
@@ -27,6 +28,7 @@ class ImageDescription(Described):
 class TextDescription(Described):
     config: dict[str, Any]  # transformers' own
     max_tokens: int
+    base: str | None = None
 
 
 class CaptionDescription(Described):

@@ -11,6 +11,7 @@ from queuepretrain.models.hardware import choose_device
 from queuepretrain.models.towers.image import ImageTower
 from queuepretrain.models.towers.random_start import rescale_matrices, start_vit
 from queuepretrain.models.towers.text import TextTower
+from queuepretrain.models.towers.tower import Tower
 
 
 class DualEncoder(nn.Module):
@@ -51,6 +52,7 @@ class DualEncoder(nn.Module):
         image.resize((config.image.size, config.image.size))
         image.set_frames(config.image.frames or 1)
         image.drop_patches(config.image.patch_drop)
+        text.limit_tokens(config.text.max_tokens)
         image.checkpoint_activations = text.checkpoint_activations = config.train.checkpoint_activations
         for layer in set(self.modules()) - set(image.modules()):
             if isinstance(layer, nn.Dropout):
@@ -59,6 +61,9 @@ class DualEncoder(nn.Module):
         self.requires_grad_(True).train()
         image.freeze(config.image.freeze)
         text.freeze(config.text.freeze)
+
+    def tower(self, side: str) -> Tower:
+        return {"image": self.image, "text": self.text}[side]
 
     @property
     def dim(self) -> int:

@@ -1,43 +1,66 @@
 """A pretraining run, from checked settings and data to a model folder."""
 
+import logging
 from pathlib import Path
 
 import torch
 
 from queuepretrain.config.pretraining import PretrainConfig
 from queuepretrain.data.splits import Splits
-from queuepretrain.models.dual_encoder import DualEncoder
+from queuepretrain.models.description import CoCaDescription
 from queuepretrain.models.folder import model_card, save_model
-from queuepretrain.training.captioning import CoCaModule, build_coca
-from queuepretrain.training.clicks import ClickModule
+from queuepretrain.objectives.pair_loss import AnyPairLoss
 from queuepretrain.training.loop import train
-from queuepretrain.training.pair_data import PairDataModule
-from queuepretrain.training.pretraining import PretrainModule
+from queuepretrain.training.observers import Observers
+from queuepretrain.training.pairs.augment import Augment
+from queuepretrain.training.pairs.data import PairDataModule
+from queuepretrain.training.pairs.encoders import starting_encoder, tokenizer_of
+from queuepretrain.training.pairs.module import PretrainModule
 from queuepretrain.training.run import Run
 
-MODULES: dict[str, type[PretrainModule]] = {"contrastive": PretrainModule, "coca": CoCaModule, "clicks": ClickModule}
+log = logging.getLogger(__name__)
 
 
-def run_pretraining(run: Run, config: PretrainConfig, splits: Splits) -> None:
+def run_pretraining(
+    run: Run,
+    config: PretrainConfig,
+    splits: Splits,
+    loss: AnyPairLoss | None,
+    augment: Augment | None,
+    observers: Observers,
+) -> None:
     torch.manual_seed(config.train.seed)
-    encoder = build_coca(config, splits) if config.objective == "coca" else DualEncoder.from_config(config)
+    encoder = starting_encoder(config, splits)
     data = PairDataModule(config, encoder, splits)
     splits.report(data.tokenizer)
-    module = MODULES[config.objective](data.config, encoder)
-    train(run, module, data, lambda folder: save_pretrained(folder, module, data), "pairs")
+    log.info("loss: %s", _loss_of(config))
+    module = PretrainModule(data.config, encoder, loss, augment)
+    train(run, module, data, lambda folder: save_pretrained(folder, module, data), "pairs", observers)
 
 
-def save_pretrained(folder: str | Path, module: PretrainModule, data: PairDataModule) -> None:
-    """Write the folder that `load` opens."""
+def save_pretrained(folder: str | Path, module: PretrainModule, data: PairDataModule | None = None) -> None:
+    """Write the folder that `load` opens. Leave out `data` if the module trained on a DataLoader of your own."""
     config, encoder = module.config, module.encoder
+    described = encoder.description.changed(temperature=module.temperature)
+    image, text = described.image, described.text
     facts = {
-        "Image tower": f"{encoder.image.description.architecture} at {config.image.size} px",
-        "Text tower": f"{encoder.text.backbone.config.model_type}, {len(encoder.text.layers()) - 1} layers",
-        "Training": f"{module.global_step} steps of {config.train.total_batch} on {data.splits.samples} pairs",
-        "Queue": f"{config.queue.size}, {config.queue.method}",
+        "Image tower": f"{image.base or image.architecture} at {image.size[0]} px",
+        "Text tower": f"{text.base or text.config['model_type']}, {len(encoder.text.layers()) - 1} layers",
+        "Longest text": f"{text.max_tokens} tokens",
+        "Embedding": f"{described.embed_dim} numbers",
+        "Loss": _loss_of(config),
+        "Training": f"{module.global_step} steps",
     }
-    card = model_card("CoCa" if config.objective == "coca" else "Image-text dual encoder", facts, module.scores)
-    description = encoder.description.changed(
-        temperature=1 / module.objective.scale.item(), images_only=not data.splits.parts
-    )
-    save_model(Path(folder), encoder, description, {**data.tokenizer.files(), **card, **data.splits.model_files()})
+    files: dict[str, str | bytes] = {**(data.tokenizer if data else tokenizer_of(config, text.max_tokens)).files()}
+    if data:
+        facts["Training"] += f" of {config.train.total_batch} on {data.splits.samples} pairs"
+        described = described.changed(images_only=not data.splits.parts)
+        files |= data.splits.model_files()
+    title = "CoCa" if isinstance(described, CoCaDescription) else "Image-text dual encoder"
+    save_model(Path(folder), encoder, described, {**files, **model_card(title, facts, module.scores)})
+
+
+def _loss_of(config: PretrainConfig) -> str:
+    if config.uses_queue:
+        return f"InfoNCE with a queue of {config.queue.size}, {config.queue.method}"
+    return config.own.loss or config.loss.kind

@@ -19,6 +19,7 @@ from queuepretrain.config.launch import is_first_rank
 from queuepretrain.errors import TrainingInterrupted, UserError
 from queuepretrain.files import atomic
 from queuepretrain.models.hardware import return_free_memory
+from queuepretrain.training.module import Task
 from queuepretrain.training.ranks import from_all_ranks
 
 log = logging.getLogger(__name__)
@@ -33,8 +34,9 @@ class AtomicCheckpointIO(TorchCheckpointIO):
 
     def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
         target = Path(path)
+        previous = target.with_name(PREVIOUS) if target.name == LAST else None  # a user's callback may save others
         return_free_memory()
-        with atomic(target, keep_old_as=target.with_name(PREVIOUS)) as fresh, fresh.open("wb") as file:
+        with atomic(target, keep_old_as=previous) as fresh, fresh.open("wb") as file:
             try:
                 torch.save(checkpoint, file)
             except RuntimeError as error:  # torch buries the OSError of a full disk
@@ -66,8 +68,9 @@ def newest_whole_checkpoint(folder: Path) -> Path | None:
 class Checkpoints(pl.Callback):
     """Keeps `last.ckpt`, the one before it, and the best-scoring model."""
 
-    def __init__(self, folder: Path, every: int | None, save_model: Callable[[Path], None]) -> None:
-        self.folder, self.every, self.save_model = folder, every, save_model
+    def __init__(self, folder: Path, task: Task, save_model: Callable[[Path], None]) -> None:
+        self.folder, self.task, self.save_model = folder, task, save_model
+        self.every = task.loop.checkpoint_every
         self.best_score, self.best_step = -math.inf, 0
         self._signal: int | None = None
         self._handlers: dict[int, Any] = {}
@@ -78,7 +81,7 @@ class Checkpoints(pl.Callback):
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.best_score, self.best_step = state_dict["best_score"], state_dict["best_step"]
 
-    def on_train_start(self, trainer: pl.Trainer, task: Any) -> None:
+    def on_train_start(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
         first_wait = MIN_SECONDS_BETWEEN if trainer.world_size == 1 else 0  # a job of many ranks fails sooner
         self._due = time.monotonic() + first_wait
         if threading.current_thread() is threading.main_thread():
@@ -94,26 +97,27 @@ class Checkpoints(pl.Callback):
             signal.signal(number, signal.default_int_handler if number == signal.SIGINT else handler)
         self._handlers = {}
 
-    def on_train_end(self, trainer: pl.Trainer, task: Any) -> None:
+    def on_train_end(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
         self.restore_signals()
 
-    def on_exception(self, trainer: pl.Trainer, task: Any, exception: BaseException) -> None:
+    def on_exception(self, trainer: pl.Trainer, module: pl.LightningModule, exception: BaseException) -> None:
         self.restore_signals()
 
-    def on_train_batch_end(self, trainer: pl.Trainer, task: Any, *_: Any) -> None:
+    def on_train_batch_end(self, trainer: pl.Trainer, module: pl.LightningModule, *_: Any) -> None:
         # A checkpoint taken just before a validation would resume just after it.
-        if not (trainer.enable_validation and trainer.global_step % task.loop.validate_every == 0):
-            self._save_if_due(trainer, task)
+        every = self.task.loop.validate_every
+        if not (trainer.enable_validation and every and trainer.global_step % every == 0):
+            self._save_if_due(trainer)
 
-    def _save_if_due(self, trainer: pl.Trainer, task: Any) -> None:
+    def _save_if_due(self, trainer: pl.Trainer) -> None:
         step, started = trainer.global_step, time.monotonic()
         due = step % self.every == 0 if self.every else started >= self._due
         stop = self._signal
         if trainer.world_size > 1:  # clocks and signals differ by rank, and asking makes each wait for its GPU
-            asks = task.is_log_step(step) or (self.every and due)
+            asks = self.task.is_log_step(step) or (self.every and due)
             votes = from_all_ranks((due, stop)) if asks else [(False, None)]
             due, stop = votes[0][0], next((vote[1] for vote in votes if vote[1]), None)
-        if stop or ((due or step == task.total_steps) and not task.skipped_in_a_row):
+        if stop or ((due or step == self.task.total_steps) and not self.task.skipped_in_a_row):
             trainer.save_checkpoint(self.folder / LAST, weights_only=False)
             now = time.monotonic()
             self._due = now + max(MIN_SECONDS_BETWEEN, (now - started) / MAX_SHARE_OF_TIME)
@@ -121,11 +125,11 @@ class Checkpoints(pl.Callback):
             log.warning("stopped at step %d; the same command resumes", step)
             raise TrainingInterrupted(128 + stop)
 
-    def on_validation_end(self, trainer: pl.Trainer, task: Any) -> None:
-        score = task.scores.get(task.monitor, math.nan)
+    def on_validation_end(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
+        score = self.task.scores.get(self.task.monitor, math.nan)
         if score >= self.best_score:
             self.best_score, self.best_step = score, trainer.global_step
             if trainer.is_global_zero:
                 self.save_model(self.folder / BEST)
         if trainer.state.fn == "fit":
-            self._save_if_due(trainer, task)
+            self._save_if_due(trainer)

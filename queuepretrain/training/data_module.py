@@ -10,6 +10,7 @@ from torch.utils.data import DataLoader
 
 from queuepretrain.config.schema import LoopConfig
 from queuepretrain.data.batching.loaders import StepLoader, batch_loader
+from queuepretrain.data.batching.pairs import Batch
 from queuepretrain.data.skips import Skips
 from queuepretrain.errors import UserError
 
@@ -20,7 +21,8 @@ class CountingDataModule(pl.LightningDataModule):
         self.skips, self.workers, self.loop = skips, workers, loop
 
     @property
-    def _place(self) -> tuple[int, int]:
+    def place(self) -> tuple[int, int]:
+        """This rank, and the number of ranks."""
         return (self.trainer.global_rank, self.trainer.world_size) if self.trainer else (0, 1)
 
     def loader(self, make_batch: Callable[[Any], Any], arguments: Any) -> DataLoader:
@@ -29,21 +31,17 @@ class CountingDataModule(pl.LightningDataModule):
         default = min(8, max(1, (os.cpu_count() or 2) // self.loop.devices - 1)) if on_gpu else 0
         return batch_loader(make_batch, arguments, default if self.workers is None else self.workers, on_gpu)
 
-    def step_loader(self, make_batch: Callable[..., Any], samples: int) -> StepLoader:
-        rank, ranks = self._place
-        make_batch = partial(make_batch, batch_size=self.loop.batch_size, seed=self.loop.seed)
-        return StepLoader(partial(self.loader, make_batch), -(-samples // (self.loop.batch_size * ranks)), rank, ranks)
+    def counted_loader(self, make_batch: Callable[[Any], Batch], plan: Sequence[Any]) -> "CountedLoader":
+        return CountedLoader(self.loader(make_batch, plan), self.skips)
 
-    def shared_loader(self, make_batch: Callable[[Any], Any], plan: Sequence[Any], nothing: Any) -> Any:
+    def step_loader(self, make_batch: Callable[..., Batch], samples: int) -> "TrainingLoader":
+        """`make_batch(step, batch_size, seed)`, for each of this rank's steps."""
+        return TrainingLoader(self, make_batch, samples)
+
+    def shared_loader(self, make_batch: Callable[[Any], Batch], plan: Sequence[Any], nothing: Any) -> "CountedLoader":
         """This rank's turns of `plan`, padded with the argument for an empty batch so that no rank waits."""
-        rank, ranks = self._place
-        return _AlreadyShared(self.loader(make_batch, [*plan, *[nothing] * (-len(plan) % ranks)][rank::ranks]))
-
-    def on_before_batch_transfer(self, batch: Any, dataloader_idx: int) -> Any:
-        if "error" in batch:
-            raise UserError(batch["error"])
-        self.skips.add_all(batch.pop("problems"))
-        return batch
+        rank, ranks = self.place
+        return self.counted_loader(make_batch, [*plan, *[nothing] * (-len(plan) % ranks)][rank::ranks])
 
     def state_dict(self) -> dict[str, Any]:
         return {"lost": self.skips.lost}
@@ -52,14 +50,39 @@ class CountingDataModule(pl.LightningDataModule):
         self.skips.lost |= state_dict["lost"]
 
 
-class _AlreadyShared:
-    """Lightning would split a DataLoader among the ranks a second time."""
+class TrainingLoader(StepLoader):
+    """A data module's training batches. It names its `data`, from which a module may prepare its start."""
 
-    def __init__(self, loader: DataLoader) -> None:
-        self.loader = loader
+    def __init__(self, data: CountingDataModule, make_batch: Callable[..., Batch], samples: int) -> None:
+        rank, ranks = data.place
+        super().__init__(self._load, -(-samples // (data.loop.batch_size * ranks)), rank, ranks)
+        self.data, self.make_batch = data, make_batch
+
+    def _load(self, steps: Iterator[int]) -> DataLoader:
+        loop = self.data.loop
+        return self.data.loader(partial(self.make_batch, batch_size=loop.batch_size, seed=loop.seed), steps)
+
+    def __iter__(self) -> Iterator[Batch]:
+        return _checked(super().__iter__(), self.data.skips)
+
+
+class CountedLoader:
+    """Not a DataLoader itself, which Lightning would split among the ranks a second time."""
+
+    def __init__(self, loader: DataLoader, skips: Skips) -> None:
+        self.loader, self.skips = loader, skips
 
     def __len__(self) -> int:
         return len(self.loader)
 
-    def __iter__(self) -> Iterator[Any]:
-        return iter(self.loader)
+    def __iter__(self) -> Iterator[Batch]:
+        return _checked(iter(self.loader), self.skips)
+
+
+def _checked(batches: Iterator[Batch], skips: Skips) -> Iterator[Batch]:
+    """Raises a worker's error, and counts the images that it could not read."""
+    for batch in batches:
+        if "error" in batch:
+            raise UserError(batch["error"])
+        skips.add_all(batch.pop("problems"))
+        yield batch

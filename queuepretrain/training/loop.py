@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytorch_lightning as pl
 import torch
+from pytorch_lightning.callbacks import Checkpoint, ProgressBar
 
 from queuepretrain.errors import TrainingDivergedError, UserError
 from queuepretrain.models.hardware import choose_device, choose_dtype
@@ -15,6 +16,7 @@ from queuepretrain.training.checkpoints import BEST, AtomicCheckpointIO, Checkpo
 from queuepretrain.training.curves import plot_curves
 from queuepretrain.training.data_module import CountingDataModule
 from queuepretrain.training.module import Task
+from queuepretrain.training.observers import Observers, close_named, named_logger
 from queuepretrain.training.ranks import close_group_at_exit, from_all_ranks, is_lost_rank, trainer_options
 from queuepretrain.training.reporting import Reporter
 from queuepretrain.training.run import Run
@@ -24,7 +26,14 @@ log = logging.getLogger(__name__)
 LIGHTNING_PRECISION = {torch.float32: "32-true", torch.bfloat16: "bf16-mixed", torch.float16: "16-mixed"}
 
 
-def train(run: Run, task: Task, data: CountingDataModule, save_model: Callable[[Path], None], unit: str) -> None:
+def train(
+    run: Run,
+    task: Task,
+    data: CountingDataModule,
+    save_model: Callable[[Path], None],
+    unit: str,
+    observers: Observers | None = None,
+) -> None:
     """Train from the newest checkpoint, if there is one. `model/` is written last and marks the run as finished."""
     loop = task.loop
     device = choose_device(loop.accelerator)
@@ -33,8 +42,11 @@ def train(run: Run, task: Task, data: CountingDataModule, save_model: Callable[[
     verb = f"resuming from {resume_from.name}:" if resume_from else "training"
     place = f"{loop.ranks} x {device}" if loop.ranks > 1 else device
     log.info("%s %s steps of %d on %s in %s", verb, loop.steps, loop.total_batch, place, str(dtype)[6:])
-    reporter, checkpoints = Reporter(run, unit), Checkpoints(run.checkpoints, loop.checkpoint_every, save_model)
+    reporter, checkpoints = Reporter(run, task, unit, data.skips), Checkpoints(run.checkpoints, task, save_model)
     validates = len(data.val_dataloader()) > 0
+    own_loggers, callbacks = observers or Observers()
+    named = named_logger(loop.logger, run)
+    task.writes_to_loggers = False  # the reporter does, with the lines of metrics.jsonl
     options = trainer_options(loop, device)
     options["plugins"].append(AtomicCheckpointIO())
     with _quiet_lightning():
@@ -47,10 +59,10 @@ def train(run: Run, task: Task, data: CountingDataModule, save_model: Callable[[
             limit_val_batches=None if validates else 0,
             num_sanity_val_steps=0,
             inference_mode=False,
-            callbacks=[reporter, checkpoints],
-            logger=False,
-            enable_checkpointing=False,
-            enable_progress_bar=False,
+            callbacks=[reporter, *callbacks, checkpoints],
+            logger=[*named, *own_loggers] or False,
+            enable_checkpointing=any(isinstance(one, Checkpoint) for one in callbacks),
+            enable_progress_bar=any(isinstance(one, ProgressBar) for one in callbacks),
             enable_model_summary=False,
             default_root_dir=run.path,
             **options,
@@ -62,7 +74,7 @@ def train(run: Run, task: Task, data: CountingDataModule, save_model: Callable[[
             for lost in from_all_ranks(data.skips.lost):
                 data.skips.lost |= lost
             if trainer.is_global_zero:
-                _finish(run, data, checkpoints, loop.steps)
+                _finish(run, data, checkpoints, trainer.global_step)
             trainer.strategy.barrier()
             close_group_at_exit()
         except TrainingDivergedError as error:
@@ -78,6 +90,7 @@ def train(run: Run, task: Task, data: CountingDataModule, save_model: Callable[[
             raise UserError("another rank stopped or fell silent; the same command resumes the run") from None
         finally:
             reporter.close()
+            close_named(named)
             if trainer.is_global_zero:
                 plot_curves(run, task.monitor)
 

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from queuepretrain.config.schema import LoopConfig
 from queuepretrain.errors import TrainingDivergedError, UserError
-from queuepretrain.training.optim.optimizer import TowerOptimizer
+from queuepretrain.training.optim.optimizer import Group, TowerOptimizer
 from queuepretrain.training.ranks import rank_count
 
 MAX_SKIPPED_STEPS = 30  # fp16 loss scaling may refuse a dozen in a row while it settles
@@ -19,6 +19,7 @@ class Task(pl.LightningModule):
 
     monitor: str  # the validation score that picks the best checkpoint
     skipped_in_a_row: Tensor
+    writes_to_loggers = True
 
     def __init__(self, loop: LoopConfig) -> None:
         super().__init__()
@@ -29,7 +30,7 @@ class Task(pl.LightningModule):
         self.scored_at = -1
         self._recorded: list[dict[str, Tensor]] = []
 
-    def parameter_groups(self) -> list[dict[str, Any]]:
+    def parameter_groups(self) -> list[Group]:
         raise NotImplementedError
 
     def check_health(self, step: int) -> None:
@@ -48,6 +49,10 @@ class Task(pl.LightningModule):
         if (trainer.max_epochs or 0) <= 0:
             raise UserError("the learning-rate schedule needs the Trainer's max_steps or max_epochs")
         return -(-int(trainer.num_training_batches) // trainer.accumulate_grad_batches) * (trainer.max_epochs or 1)
+
+    @property
+    def _has_listeners(self) -> bool:
+        return self.writes_to_loggers and bool(self.loggers)
 
     def setup(self, stage: str) -> None:
         for layer in self.modules():
@@ -103,12 +108,14 @@ class Task(pl.LightningModule):
             values = torch.stack([step[name] for step in self._recorded if name in step]).float()
             self.summary[name] = float(values[values.isfinite()].mean())
         self._recorded.clear()
-        self.log_dict({f"train/{name}": value for name, value in self.summary.items()}, batch_size=1)
+        self.log_dict(
+            {f"train/{name}": value for name, value in self.summary.items()}, logger=self._has_listeners, batch_size=1
+        )
         self.check_health(self.global_step + 1)
 
     def publish(self, scores: dict[str, float]) -> None:
         self.scores, self.scored_at = scores, self.global_step
-        self.log_dict({f"val/{name}": value for name, value in scores.items()})
+        self.log_dict({f"val/{name}": value for name, value in scores.items()}, logger=self._has_listeners)
 
 
 def lr_share(step: int, total: int, warmup: float) -> float:

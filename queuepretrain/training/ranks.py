@@ -7,15 +7,18 @@ import signal
 import sys
 import tempfile
 import threading
+import warnings
 from datetime import timedelta
 from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
-import torch.distributed.nn  # imported after the group is made, its default arguments would keep the group for good
 from pytorch_lightning.plugins import environments
 from pytorch_lightning.strategies import DDPStrategy
 from torch import Tensor, distributed
+
+# Imported after the group is made, its default arguments would keep the group for good.
+from torch.distributed.nn.functional import all_gather
 
 from queuepretrain.config.schema import LoopConfig
 from queuepretrain.errors import TrainingDivergedError, TrainingInterrupted, UserError
@@ -99,6 +102,15 @@ def from_all_ranks(item: Item) -> list[Item]:
     if len(items) > 1:
         distributed.all_gather_object(items, item)
     return items
+
+
+def rows_of_all_ranks(ids: Tensor, *features: Tensor) -> tuple[Tensor, ...]:
+    """Every rank's rows. The gather sums the ranks' equal gradients, and DDP then averages them."""
+    if rank_count() == 1:
+        return ids, *features
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):  # its successor is still private
+        stacked = torch.cat(all_gather(torch.stack(features, 1)))
+        return torch.cat(all_gather(ids)), *stacked.unbind(1)
 
 
 @torch.no_grad()

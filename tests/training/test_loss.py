@@ -6,6 +6,7 @@ from torch.nn import functional
 
 from queuepretrain import QueueInfoNCE
 from queuepretrain.objectives.cca import canonical_projections
+from queuepretrain.objectives.pair_loss import batch_figures, not_negatives
 
 SCALE = 10.0
 
@@ -94,13 +95,19 @@ def test_validation_and_nan_leave_the_queues_alone():
     assert (len(loss.image_queue), len(loss.text_queue)) == (4, 4)
 
 
-def test_health_gives_the_queues_share_and_age():
+def test_the_figures_give_the_queues_share_and_age():
     same, loss = functional.normalize(torch.ones(4, 6)), QueueInfoNCE(6, 12)
     for _ in range(6):
         loss(same, same)
-    assert float(loss.health["queue_share"]) == pytest.approx(12 / 16, abs=1e-4)
-    assert float(loss.health["queue_age"]) == pytest.approx(5.5 / 4, abs=1e-4)
-    assert float(loss.health["spread"]) == pytest.approx(0, abs=1e-5)
+    assert float(loss.figures["queue_share"]) == pytest.approx(12 / 16, abs=1e-4)
+    assert float(loss.figures["queue_age"]) == pytest.approx(5.5 / 4, abs=1e-4)
+
+
+def test_the_batchs_figures_show_collapse_and_leave_out_duplicates():
+    apart, same, ids = torch.eye(4), torch.ones(4, 4) / 2, torch.tensor([[0, 0], [1, 1], [2, 2], [2, 2]])
+    twice = apart[[0, 1, 2, 2]]
+    assert batch_figures(twice, twice, not_negatives(ids)) == {"batch_accuracy": 1, "spread": 1}
+    assert batch_figures(same, same, not_negatives(ids)) == {"batch_accuracy": 0, "spread": 0}
 
 
 def test_the_closed_form_finds_a_shared_signal_under_loud_noise():

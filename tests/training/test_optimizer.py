@@ -76,6 +76,26 @@ def test_loss_scaling_is_undone(muon):
     torch.testing.assert_close(optimizer.grad_norm, plain_optimizer.grad_norm)
 
 
+@pytest.mark.parametrize("shape", [(48, 16), (16, 48)])
+def test_muon_steps_along_the_orthogonalised_momentum(shape):
+    """Also between renewals of its whitening matrix. The gradients' own singular values span a factor of ten."""
+    layer = nn.Linear(*shape[::-1], bias=False)
+    optimizer = TowerOptimizer(parameter_groups(layer, layer.parameters(), 0.01, 0.0, muon=True), clip=1e9)
+    left, _, right = torch.linalg.svd(torch.randn(shape), full_matrices=False)
+    signal, momentum = left * torch.logspace(0, -1, 16) @ right, torch.zeros(shape)
+    for _ in range(15):
+        before, layer.weight.grad = layer.weight.detach().clone(), signal + 0.005 * torch.randn(shape)
+        momentum = 0.9 * momentum + 0.1 * layer.weight.grad
+        left, _, right = torch.linalg.svd(0.1 * layer.weight.grad + 0.9 * momentum, full_matrices=False)
+        optimizer.step()
+        update = before - layer.weight.detach()
+        sizes = torch.linalg.svdvals(update)
+        assert sizes.max() / sizes.min() < 1.6
+        assert torch.cosine_similarity(update.flatten(), (left @ right).flatten(), 0) > 0.98
+        assert update.square().mean().sqrt() == pytest.approx(0.01 * 0.6, rel=0.01)
+    torch.testing.assert_close(optimizer.state[layer.weight]["momentum"][0], momentum)
+
+
 def test_the_schedule_rises_then_falls_and_wastes_no_step():
     assert [lr_share(step, 6, 0.34) for step in range(6)] == [0.5, 1, 1, 0.75, 0.5, 0.25]
     assert lr_share(0, 1, 0.1) == 1

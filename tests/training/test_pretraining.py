@@ -1,8 +1,11 @@
+import copy
 import shutil
+from collections import Counter
 
 import pytest
 import pytorch_lightning as pl
 import torch
+from click_logs import write_log
 from safetensors.torch import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from timm.models._hub import save_for_hf
@@ -10,18 +13,22 @@ from torch._subclasses import FakeTensorMode
 
 import queuepretrain as qp
 from queuepretrain.data.splits import read_splits
-from queuepretrain.training.batch_finder import largest_fitting, trial_steps
+from queuepretrain.models.towers.image import ImageTower
+from queuepretrain.models.towers.text import TextTower
+from queuepretrain.training.pairs.batch_finder import largest_fitting, trial_steps
+from queuepretrain.training.pairs.encoders import starting_encoder
 
 QUIET = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False, "accelerator": "cpu"}
 RESNET = {"image.model": "resnet10t", "image.options": {}}
 
 
-def parts(settings):
+def parts(settings, **own):
     torch.manual_seed(0)
     config = qp.pretrain_config("micro", **settings)
-    encoder = qp.DualEncoder.from_config(config)
-    data = qp.PairDataModule(config, encoder)
-    return qp.PretrainModule(data.config, encoder), data
+    splits = read_splits(config)
+    encoder = starting_encoder(config, splits)
+    data = qp.PairDataModule(config, encoder, splits)
+    return qp.PretrainModule(data.config, encoder, **own), data
 
 
 def gradients(module):
@@ -62,13 +69,70 @@ def test_a_run_learns_and_fills_its_folder(trained, scenes):
     ids=str,
 )
 def test_variants_train(small, tmp_path, changes):
-    run = qp.pretrain("micro", **small | changes, out=tmp_path)
-    start = parts(small | changes)[0].encoder.state_dict()
+    """Measured from the first step's weights and with no decay, so that only a gradient can move one."""
+    start = {}
+
+    def note_start(trainer, module, *_):
+        if not start:
+            start.update(copy.deepcopy(module.encoder.state_dict()))
+
+    noting = pl.callbacks.LambdaCallback(on_train_batch_start=note_start)
+    run = qp.pretrain("micro", **small | changes | {"train.weight_decay": 0}, callbacks=noting, out=tmp_path)
     end = load_file(run.model / "model.safetensors")
-    moved = {name for name in end if not torch.equal(end[name], start[name])}
-    assert {"image.projection.weight", "text.projection.weight"} <= moved
-    assert any("backbone" in name for name in moved) == ("image.freeze" not in changes)
+    moved = {name for name in end if name.endswith("weight") and not torch.equal(end[name], start[name])}
+    weights = {
+        name for name in end if name.endswith("weight") and ("freeze" not in str(changes) or "backbone" not in name)
+    }
+    if changes == RESNET:  # each residual branch starts switched off, so the layers within it get no gradient at once
+        assert {"image.backbone.conv1.0.weight", "image.projection.weight"} <= moved
+    else:
+        assert moved == weights
     assert all(tensor.isfinite().all() for tensor in end.values())
+
+
+@pytest.mark.parametrize("frozen", [["image"], ["text"], ["image", "text"]], ids="+".join)
+def test_a_frozen_tower_encodes_each_item_once_and_trains_to_the_same_model(small, tmp_path, monkeypatch, frozen):
+    seen = Counter()
+    for side, tower in (("image", ImageTower), ("text", TextTower)):
+
+        def counting(self, first, *rest, side=side, pooled=tower.pooled):
+            seen[side] += len(first)
+            return pooled(self, first, *rest)
+
+        monkeypatch.setattr(tower, "pooled", counting)
+    settings = small | {f"{side}.freeze": "all" for side in frozen} | {"train.steps": 30, "train.optimizer": "adamw"}
+    settings |= {"data.val": None, "data.holdout": 0}
+    cached, pairs = (
+        qp.pretrain("micro", **settings, out=tmp_path / "a"),
+        read_splits(qp.pretrain_config(**settings)).train,
+    )
+    items = {"image": len(pairs.images), "text": len(pairs.texts)}
+    assert seen == {side: items[side] if side in frozen else 30 * 16 for side in items}
+    seen.clear()
+    direct = qp.pretrain("micro", **settings | {"data.cache_mb": 0}, out=tmp_path / "b")
+    assert seen == {"image": 30 * 16, "text": 30 * 16}
+    torch.testing.assert_close(
+        *(load_file(run.model / "model.safetensors") for run in (cached, direct)), atol=2e-3, rtol=0
+    )
+    assert cached.history()[-1]["train/loss"] == pytest.approx(direct.history()[-1]["train/loss"], abs=1e-4)
+
+
+@pytest.mark.parametrize("objective", ["contrastive", "coca"])
+def test_the_averaged_towers_follow_at_their_momentum_and_fill_the_queues(small, objective):
+    module, data = parts(
+        small | {"objective": objective, "queue": {"method": "momentum", "momentum": 0.75, "size": 16}}
+    )
+    before, batch = copy.deepcopy(module.averaged.state_dict()), next(iter(data.train_dataloader()))
+    with torch.no_grad():
+        for parameter in module.encoder.parameters():
+            parameter.add_(0.02 * torch.randn_like(parameter))
+    module.training_step(batch, 0).backward()
+    for name, parameter in module.averaged.named_parameters():
+        torch.testing.assert_close(parameter, 0.75 * before[name] + 0.25 * module.encoder.get_parameter(name))
+        assert parameter.grad is None
+    queued = module.terms["contrastive"].loss.image_queue.contents()
+    torch.testing.assert_close(queued, module.averaged.image(batch["pixels"]))
+    assert not torch.allclose(queued, module.encoder.image(batch["pixels"]), atol=1e-3)
 
 
 def test_each_tower_has_its_own_learning_rate(small):
@@ -79,14 +143,17 @@ def test_each_tower_has_its_own_learning_rate(small):
     assert (rate[text.backbone.encoder.layer[0].output.dense.weight], rate[text.word_table.weight]) == (0.2, 0.3)
 
 
+@pytest.mark.parametrize("objective", ["contrastive", "coca", "clicks"])
 @pytest.mark.parametrize("changes", [{"train.chunk_size": 5}, {"train.checkpoint_activations": True}], ids=str)
-def test_saving_memory_leaves_the_gradients_of_one_large_batch(small, changes):
-    results = []
+def test_saving_memory_leaves_the_gradients_of_one_large_batch(small, scenes, tmp_path, objective, changes):
+    results, small = [], small | {"objective": objective}
+    if objective == "clicks":
+        small["data.train"] = write_log(scenes, tmp_path / "log.csv", words=True)
     for settings in (small, small | changes):
         module, data = parts(settings | {"loss.learn_temperature": True})
         module.training_step(next(iter(data.train_dataloader())), 0).backward()
         results.append(gradients(module))
-    assert "objective.log_scale" in results[0]
+    assert "terms.contrastive.loss.log_scale" in results[0]
     torch.testing.assert_close(*results, atol=1e-4, rtol=1e-3)
 
 
@@ -100,7 +167,7 @@ def test_gradient_caching_replays_dropout_and_keeps_no_activations(small, monkey
         return gradients(module), sum(kept)
 
     cached, cached_size = run()
-    monkeypatch.setattr("queuepretrain.training.pretraining.checkpoint", lambda encode, *chunk, **_: encode(*chunk))
+    monkeypatch.setattr("queuepretrain.training.pairs.encoding.checkpoint", lambda encode, *chunk, **_: encode(*chunk))
     direct, direct_size = run()
     torch.testing.assert_close(cached, direct)
     assert cached_size < direct_size / 5
@@ -198,7 +265,11 @@ def test_one_nan_batch_reaches_neither_queue_nor_weights(small, tmp_path, monkey
     run = qp.pretrain("micro", **small | changes | {"queue.size": 500}, out=tmp_path)
     state = torch.load(run.checkpoints / "last.ckpt", weights_only=True)["state_dict"]
     assert all(tensor.isfinite().all() for tensor in state.values())
-    assert state["objective.text_queue.pushed"] == state["objective.image_queue.pushed"] == 5 * 16
+    assert (
+        state["terms.contrastive.loss.text_queue.pushed"]
+        == state["terms.contrastive.loss.image_queue.pushed"]
+        == 5 * 16
+    )
 
 
 def test_lasting_nan_stops_with_the_last_good_checkpoint(small, tmp_path, monkeypatch):

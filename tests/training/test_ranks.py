@@ -71,7 +71,7 @@ def test_two_ranks_of_16_are_one_of_32(settings, tmp_path):
     alone = qp.pretrain("micro", **settings | {"train.batch_size": 32}, out=tmp_path / "one")
     assert_same_update(run, alone)
     states = [torch.load(one.checkpoints / "last.ckpt", weights_only=True)["state_dict"] for one in (run, alone)]
-    assert torch.equal(*(state["objective.text_queue.ids"] for state in states))
+    assert torch.equal(*(state["terms.contrastive.loss.text_queue.ids"] for state in states))
     assert [line["step"] for line in run.history()] == [2, 4, 6, 6]
 
 

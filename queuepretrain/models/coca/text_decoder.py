@@ -19,8 +19,8 @@ ImageKeys = tuple[Tensor, Tensor]  # one layer's keys and values, [B, tokens, he
 class CausalTextTower(TextTower):
     """The designated token follows the last word, in the place of the end token: no caption continues from there."""
 
-    def __init__(self, backbone: Any, max_tokens: int, dim: int) -> None:
-        super().__init__(backbone, max_tokens, dim)
+    def __init__(self, backbone: Any, max_tokens: int, dim: int, base: str | None = None) -> None:
+        super().__init__(backbone, max_tokens, dim, base)
         self.designated = nn.Parameter(torch.randn(self.width) * backbone.config.initializer_range)
 
     @classmethod
@@ -38,7 +38,7 @@ class CausalTextTower(TextTower):
         with SkipRandomFills():
             backbone = create_text_backbone(config, None)
         backbone.load_state_dict(whole.backbone.state_dict(), strict=False, assign=True)
-        return cls(backbone, whole.max_tokens, dim), list(whole.backbone.encoder.layer[lower:])
+        return cls(backbone, whole.max_tokens, dim, whole.base), list(whole.backbone.encoder.layer[lower:])
 
     def states(self, tokens: Tensor, packing: Packing) -> Tensor:
         """[T, width]."""

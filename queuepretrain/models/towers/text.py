@@ -2,6 +2,7 @@
 
 import inspect
 import re
+from pathlib import Path
 from typing import Any, Self
 
 import torch
@@ -22,9 +23,9 @@ DROPOUT_KEYS = ("hidden_dropout_prob", "attention_probs_dropout_prob", "dropout"
 class TextTower(Tower):
     """Takes `tokens` and `mask` [B, L], padded on the right, and `places` [T], the real tokens' flat positions."""
 
-    def __init__(self, backbone: Any, max_tokens: int, dim: int) -> None:
+    def __init__(self, backbone: Any, max_tokens: int, dim: int, base: str | None = None) -> None:
         super().__init__()
-        self.backbone = backbone
+        self.backbone, self.base = backbone, base
         config = backbone.config
         self.width = config.hidden_size
         if dim:
@@ -33,7 +34,7 @@ class TextTower(Tower):
         positions = getattr(getattr(backbone, "embeddings", None), "position_embeddings", None)
         padding = getattr(positions, "padding_idx", None)
         self.first_position = 0 if padding is None else padding + 1  # RoBERTa counts from after its pad id
-        self.max_tokens = min(max_tokens, getattr(config, "max_position_embeddings", max_tokens) - self.first_position)
+        self.limit_tokens(max_tokens)
         self.word_table.sparse = True  # a step touches only the rows that it reads
 
     @classmethod
@@ -48,21 +49,27 @@ class TextTower(Tower):
             backbone = create_text_backbone(architecture, config.model if config.pretrained else None)
         except Exception as error:  # transformers and the hub client raise a dozen unrelated types
             raise UserError(f"cannot build the text model '{config.model}': {error}") from error
-        return cls(backbone.train(), config.max_tokens, dim)
+        is_published = config.pretrained and not Path(config.model).exists()
+        return cls(backbone.train(), config.max_tokens, dim, config.model if is_published else None)
 
     @classmethod
     def from_description(cls, description: TextDescription, dim: int) -> Self:
         architecture = transformers.AutoConfig.for_model(**description.config)
-        return cls(create_text_backbone(architecture, None), description.max_tokens, dim)
+        return cls(create_text_backbone(architecture, None), description.max_tokens, dim, description.base)
 
     @property
     def description(self) -> TextDescription:
         config = {key: value for key, value in self.backbone.config.to_dict().items() if not key.startswith("_")}
-        return TextDescription(config=config, max_tokens=self.max_tokens)
+        return TextDescription(config=config, max_tokens=self.max_tokens, base=self.base)
 
     @property
     def word_table(self) -> nn.Embedding:
         return self.backbone.get_input_embeddings()
+
+    def limit_tokens(self, wanted: int) -> None:
+        """To no more than it has positions for."""
+        positions = getattr(self.backbone.config, "max_position_embeddings", None)
+        self.max_tokens = min(wanted, positions - self.first_position) if positions else wanted
 
     def row_tables(self) -> list[Tensor]:
         return [self.word_table.weight]

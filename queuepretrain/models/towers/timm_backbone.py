@@ -14,7 +14,9 @@ def create_backbone(
     name: str, pretrained: bool, size: tuple[int, int] | None, options: dict[str, Any]
 ) -> tuple[Any, ImageDescription]:
     """A headless timm model for inputs of `size`, or of its own size, and the description that rebuilds it offline."""
+    base = name if pretrained else None
     if Path(name).expanduser().is_dir():
+        base = None  # a path means nothing on another machine
         name = f"local-dir:{Path(name).expanduser()}"
     elif "/" in name and ":" not in name:
         name = name.removeprefix("timm/") if name.startswith("timm/") else f"hf-hub:{name}"
@@ -30,7 +32,7 @@ def create_backbone(
     source = backbone.pretrained_cfg
     size = size or getattr(getattr(backbone, "patch_embed", None), "img_size", None) or source["input_size"][1:]
     preprocessing = {"size": size, "mean": source["mean"], "std": source["std"]}
-    return backbone, ImageDescription(architecture=source["architecture"], options=options, **preprocessing)
+    return backbone, ImageDescription(architecture=source["architecture"], options=options, base=base, **preprocessing)
 
 
 def _stored_options(name: str) -> dict[str, Any]:

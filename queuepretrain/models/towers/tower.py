@@ -61,6 +61,10 @@ class Tower(nn.Module):
         return [p for name, p in self.named_parameters() if not name.startswith(("backbone.", "projection."))]
 
     @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
+
+    @property
     def is_frozen(self) -> bool:
         return not any(parameter.requires_grad for parameter in self.backbone.parameters())
 

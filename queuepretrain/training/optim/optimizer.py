@@ -14,10 +14,12 @@ from queuepretrain.training.optim.muon import muon_update
 BETAS = (0.9, 0.98)
 EPSILON = 1e-8
 
+Group = dict[str, Any]  # torch's parameter group, with a `rule`
+
 
 def parameter_groups(
     module: nn.Module, parameters: Iterable[nn.Parameter], lr: float, weight_decay: float, muon: bool = False
-) -> list[dict[str, Any]]:
+) -> list[Group]:
     """Sort `parameters` of `module` by rule. Only the weights of linear and convolutional layers decay."""
     layers = list(module.modules())
     tables = {layer.weight for layer in layers if isinstance(layer, nn.Embedding) and layer.sparse}
@@ -39,7 +41,7 @@ class TowerOptimizer(torch.optim.Optimizer):
 
     _step_supports_amp_scaling = True  # GradScaler then hands over `grad_scale` and leaves the skipping to us
 
-    def __init__(self, groups: list[dict[str, Any]], clip: float, batch_size: int = 32) -> None:
+    def __init__(self, groups: list[Group], clip: float, batch_size: int = 32) -> None:
         super().__init__(groups, {"rule": "adamw", "weight_decay": 0.0, "batch_size": batch_size})
         self.clip = clip
         self.grad_norm = torch.zeros(())
@@ -73,7 +75,7 @@ class TowerOptimizer(torch.optim.Optimizer):
                         stack = [matrix for matrix in members if matrix.shape == shape]
                         muon_update(group, stack, self.state[stack[0]], divisor, self.skipped)
 
-    def _adamw(self, group: dict[str, Any], members: list[Tensor], divisor: Tensor) -> None:
+    def _adamw(self, group: Group, members: list[Tensor], divisor: Tensor) -> None:
         for p in members:
             if not self.state[p]:
                 self.state[p].update(mean=torch.zeros_like(p), square=torch.zeros_like(p), count=p.new_zeros(()))
@@ -84,9 +86,7 @@ class TowerOptimizer(torch.optim.Optimizer):
             beta1=BETAS[0], beta2=BETAS[1], eps=EPSILON, lr=group["lr"], weight_decay=group["weight_decay"],
         )  # fmt: skip
 
-    def _rows(
-        self, group: dict[str, Any], table: Tensor, ids: Tensor, grad: Tensor, owner: Tensor, divisor: Tensor
-    ) -> None:
+    def _rows(self, group: Group, table: Tensor, ids: Tensor, grad: Tensor, owner: Tensor, divisor: Tensor) -> None:
         """Adam with one second moment a row and no first: the state is 2 V numbers, and unread rows cost nothing."""
         state = self.state[table]
         if not state:

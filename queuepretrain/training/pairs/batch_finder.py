@@ -2,6 +2,7 @@
 
 import gc
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import torch
@@ -9,10 +10,10 @@ import torch
 from queuepretrain.config.pretraining import PretrainConfig
 from queuepretrain.data.splits import Splits
 from queuepretrain.errors import UserError
-from queuepretrain.models.dual_encoder import DualEncoder
 from queuepretrain.models.hardware import autocast, choose_device, choose_dtype
-from queuepretrain.training.pair_data import PairDataModule
-from queuepretrain.training.pretraining import PretrainModule
+from queuepretrain.training.pairs.data import PairDataModule
+from queuepretrain.training.pairs.encoders import starting_encoder
+from queuepretrain.training.pairs.module import PretrainModule
 
 BATCH_MULTIPLE = 8
 MAX_BATCH = 4096
@@ -30,14 +31,16 @@ def largest_fitting(fits: Callable[[int], bool], limit: int) -> int:
 
 def trial_steps(config: PretrainConfig, splits: Splits, device: torch.device) -> Callable[[int], None]:
     """A function that takes two training steps at a batch size, on throwaway towers and the longest captions."""
-    encoder = DualEncoder.from_config(config)
+    encoder = starting_encoder(config, splits)
     data = PairDataModule(config, encoder, splits)
     module = PretrainModule(data.config, encoder).to(device)
     optimizer, pairs = module.configure_optimizers(), splits.train
     longest = np.argsort([-len(pairs.texts[text]) for text in pairs.rows[:, 1]]).tolist()
 
     def train(size: int) -> None:
-        batch = data.train.of_rows(longest[:size], config.train.chunk_size, config.train.compile)
+        batch = data.train.of_rows(longest[:size], config.train.chunk_size, config.train.compile) if longest else {}
+        if data.links:
+            batch |= data.links.of_step(0, size // 2 if longest else size, config.train.seed)
         for _ in range(2):  # the second has the optimiser's state in memory too
             with autocast(device, choose_dtype(config.train.precision, device)):
                 loss = module.training_step(data.transfer_batch_to_device(batch, device, 0), 0)
@@ -53,9 +56,8 @@ def largest_batch(config: PretrainConfig, splits: Splits) -> int:
     if device.type != "cuda":
         raise UserError("train.memory_gb is a budget of GPU memory; on a CPU, set train.batch_size")
     budget = HEADROOM * min((config.train.memory_gb or 0) * 2**30, torch.cuda.mem_get_info()[0])
-    train = trial_steps(config, splits, device)
 
-    def fits(size: int) -> bool:
+    def fits(train: Callable[[int], None], size: int) -> bool:
         torch.cuda.empty_cache()
         torch.cuda.reset_peak_memory_stats()
         try:
@@ -64,8 +66,9 @@ def largest_batch(config: PretrainConfig, splits: Splits) -> int:
             return False
         return torch.cuda.max_memory_reserved() <= budget
 
-    found = largest_fitting(fits, min(MAX_BATCH, len(splits.train)))
-    train = None  # type: ignore[assignment]
+    found = largest_fitting(
+        partial(fits, trial_steps(config, splits, device)), min(MAX_BATCH, len(splits.train) or splits.samples)
+    )
     gc.collect()
     torch.cuda.empty_cache()
     if not found:

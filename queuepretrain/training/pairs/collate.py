@@ -1,0 +1,36 @@
+"""Batches for PretrainModule from a DataLoader of one's own."""
+
+import hashlib
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from queuepretrain.config.pretraining import PretrainConfig
+from queuepretrain.data.batching.pairs import Batch
+from queuepretrain.data.clips import load_frames
+from queuepretrain.data.images import ImageSource
+from queuepretrain.models.dual_encoder import DualEncoder
+from queuepretrain.training.pairs.encoders import tokenizer_of
+
+
+class PairCollator:
+    """A `collate_fn` for samples of (image, caption). Equal pictures, and equal captions, get one id."""
+
+    def __init__(self, config: PretrainConfig, encoder: DualEncoder) -> None:
+        self.tokenizer = tokenizer_of(config, encoder.text.max_tokens)
+        self.size, self.frames, self.chunk_size = encoder.image.size, config.image.frames or 1, config.train.chunk_size
+
+    def __call__(self, samples: Sequence[tuple[ImageSource, str]]) -> Batch:
+        pixels = [load_frames(image, self.size, self.frames) for image, _ in samples]
+        texts, size = [text for _, text in samples], self.chunk_size or len(samples)
+        ids = [(_id(image.tobytes()), _id(text.encode())) for image, text in zip(pixels, texts, strict=True)]
+        return {
+            "pixels": torch.from_numpy(np.stack(pixels)),
+            "texts": [self.tokenizer(texts[start : start + size]) for start in range(0, len(texts), size)],
+            "ids": torch.tensor(ids),
+        }
+
+
+def _id(content: bytes) -> int:
+    return int.from_bytes(hashlib.blake2b(content, digest_size=7).digest())

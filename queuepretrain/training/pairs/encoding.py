@@ -1,0 +1,58 @@
+"""A batch through the encoder: whole, in chunks for gradient caching, or from a frozen tower's known features."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import TypeVar
+
+import torch
+from torch import Tensor
+from torch.utils.checkpoint import checkpoint
+
+from queuepretrain.data.batching.pairs import Batch
+from queuepretrain.models.coca.model import CoCa
+from queuepretrain.models.dual_encoder import DualEncoder
+from queuepretrain.training.terms.term import Features
+
+Output = TypeVar("Output")
+
+
+def all_pixels(batch: Batch) -> Tensor:
+    """The pairs' images, then each link's two in turn."""
+    parts = [batch[key] for key in ("pixels", "link_pixels") if key in batch]
+    return parts[0] if len(parts) == 1 else torch.cat(parts)
+
+
+def encode(
+    encoder: DualEncoder, pixels: Tensor, batch: Batch, frozen: Mapping[str, Tensor], chunk_size: int | None
+) -> Features:
+    """`pixels` are `all_pixels`, augmented. `frozen` has every item's pooled features, for some sides."""
+    image_chunks = [(chunk,) for chunk in pixels.split(chunk_size or len(pixels))]
+    if isinstance(encoder, CoCa):
+        chunks = [(*image, *texts) for image, texts in zip(image_chunks, batch["texts"], strict=True)]
+        image, text, states, targets = map(torch.cat, zip(*_in_chunks(encoder, chunks), strict=True))
+        return Features(image, text, batch["ids"], next_tokens=(states, targets))
+
+    def vectors(side: str, chunks: Sequence[Sequence[Tensor]], column: int) -> Tensor:
+        tower = encoder.tower(side)
+        if side in frozen:
+            return tower.projection(frozen[side][batch["ids"][:, column]])
+        return torch.cat(_in_chunks(tower, chunks))
+
+    if "texts" not in batch:
+        images = vectors("image", image_chunks, 0)
+        return Features(images[::2], images[1::2], batch["link_ids"], linked=(images[::2], images[1::2]))
+    # Texts go first, so the backward pass frees the images' many activations before it makes the text's gradients.
+    text = vectors("text", batch["texts"], 1)
+    images, count = vectors("image", image_chunks, 0), len(text)
+    if "link_pixels" not in batch:
+        return Features(images, text, batch["ids"])
+    return Features(images[:count], text, batch["ids"], linked=(images[count::2], images[count + 1 :: 2]))
+
+
+def _in_chunks(network: Callable[..., Output], chunks: Sequence[Sequence[Tensor]]) -> list[Output]:
+    """Several chunks are gradient caching: each is encoded again, with its random state, in the backward pass."""
+    if len(chunks) == 1 or not torch.is_grad_enabled():
+        return [network(*chunk) for chunk in chunks]
+    device = chunks[0][0].device.type
+    # Shared half-precision copies of the weights would also sum the chunks' gradients in half precision.
+    with torch.autocast(device, enabled=torch.is_autocast_enabled(device), cache_enabled=False):
+        return [checkpoint(network, *chunk, use_reentrant=False) for chunk in chunks]

@@ -1,0 +1,1 @@
+"""The parts of a pretraining loss. One training step sums them."""
