@@ -65,7 +65,7 @@ class QueueConfig(Section):
 
 
 class LossConfig(Section):
-    kind: Literal["infonce"] = "infonce"
+    kind: Literal["infonce", "sigmoid"] = "infonce"
     """The loss between images and texts. Only `infonce` uses the queue."""
     temperature: float = Field(default=0.1, ge=0.01, le=1)
     """Similarities are divided by this."""

@@ -4,9 +4,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.nn import functional
 
-from queuepretrain import QueueInfoNCE
+from queuepretrain import QueueInfoNCE, pretrain
 from queuepretrain.objectives.cca import canonical_projections
 from queuepretrain.objectives.pair_loss import batch_figures, not_negatives
+from queuepretrain.objectives.sigmoid import SigmoidLoss
 
 SCALE = 10.0
 
@@ -108,6 +109,22 @@ def test_the_batchs_figures_show_collapse_and_leave_out_duplicates():
     twice = apart[[0, 1, 2, 2]]
     assert batch_figures(twice, twice, not_negatives(ids)) == {"batch_accuracy": 1, "spread": 1}
     assert batch_figures(same, same, not_negatives(ids)) == {"batch_accuracy": 0, "spread": 0}
+
+
+def test_the_sigmoid_loss_is_binary_cross_entropy_without_the_duplicates():
+    (image, text), loss = unit(4, 0), SigmoidLoss(learn_temperature=True)
+    ids, counted = torch.tensor([[0, 0], [1, 1], [2, 2], [3, 2]]), torch.ones(4, 4)
+    counted[2, 3] = counted[3, 2] = 0
+    logits = loss.scale * image @ text.T + loss.bias
+    expected = functional.binary_cross_entropy_with_logits(logits, torch.eye(4), counted, reduction="sum") / 4
+    torch.testing.assert_close(loss(image, text, ids), expected)
+    assert_same_gradients(loss(image, text, ids), expected, (image, text, *loss.parameters()))
+
+
+def test_a_run_learns_with_the_sigmoid_loss(small, tmp_path):
+    run = pretrain("micro", **small | {"train.steps": 100, "train.lr": 3e-3}, loss={"kind": "sigmoid"}, out=tmp_path)
+    assert run.metrics["mean_recall"] > 25  # chance is about 9
+    assert run.history()[0]["train/bias"] != run.history()[-2]["train/bias"]
 
 
 def test_the_closed_form_finds_a_shared_signal_under_loud_noise():

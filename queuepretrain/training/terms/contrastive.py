@@ -10,6 +10,7 @@ from queuepretrain.errors import UserError
 from queuepretrain.models.dual_encoder import DualEncoder
 from queuepretrain.objectives.infonce import QueueInfoNCE
 from queuepretrain.objectives.pair_loss import AnyPairLoss, Figures, PairLoss, batch_figures, not_negatives
+from queuepretrain.objectives.sigmoid import SigmoidLoss
 from queuepretrain.training.ranks import rows_of_all_ranks
 from queuepretrain.training.terms.term import Features, Term
 
@@ -22,6 +23,8 @@ def configured_loss(config: PretrainConfig, dim: int) -> PairLoss:
                 raise UserError("set queue.size, or pass the data module's `config`, which derives it")
             settings = loss.model_dump(exclude={"kind"}) | queue.model_dump(include={"method", "alpha", "agreement"})
             return QueueInfoNCE(dim, queue.size, **settings)
+        case "sigmoid":
+            return SigmoidLoss(loss.temperature, loss.learn_temperature)
 
 
 class ContrastiveTerm(Term):
