@@ -6,6 +6,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from queuepretrain.runs.init_settings import follows_init
 from queuepretrain.config.finetuning import FinetuneConfig
 from queuepretrain.config.loader import Settings, flatten, merge, validate
 from queuepretrain.config.pretraining import PretrainConfig
@@ -54,8 +55,6 @@ def plan_job(request: JobRequest, presets: dict[str, Settings], store: JobStore,
     offered = list(presets.values())
     safe = {key: _checked(key, value, offered, store) for key, value in given.items()}
     settings = merge(presets[preset] if preset else {}, safe) | {"out": "run"}
-    if settings.get("init") and "image.size" not in safe:  # the earlier job's, not the preset's
-        settings.pop("image.size", None)
     config = validate(FinetuneConfig if verb == "finetune" else PretrainConfig, settings)
     if (config.train.steps or 0) > limits.steps:  # type: ignore[attr-defined]
         raise past_limit("train.steps is", "steps", limits)
@@ -66,6 +65,14 @@ def plan_job(request: JobRequest, presets: dict[str, Settings], store: JobStore,
         "given": given,
         "objective": settings.get("objective"),
     }
+
+
+def settings_of(plan: dict[str, Any]) -> Settings:
+    """What its job runs with. With an `init`, the preset's towers give way to the earlier job's."""
+    settings = plan["settings"]
+    if plan["verb"] != "pretrain" or not settings.get("init"):
+        return settings
+    return {key: value for key, value in settings.items() if key in plan["given"] or not follows_init(key)}
 
 
 def _checked(key: str, value: Any, offered: list[Settings], store: JobStore) -> Any:

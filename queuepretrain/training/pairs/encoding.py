@@ -39,7 +39,8 @@ def encode(
 
     if "texts" not in batch:
         images = vectors("image", image_chunks, 0)
-        return Features(images[::2], images[1::2], batch["link_ids"], linked=(images[::2], images[1::2]))
+        first, second = images[::2], images[1::2]
+        return Features(first, second, batch["link_ids"], linked=(first, second))
     # Texts go first, so the backward pass frees the images' many activations before it makes the text's gradients.
     text = vectors("text", batch["texts"], 1)
     images, count = vectors("image", image_chunks, 0), len(text)
