@@ -18,6 +18,7 @@ class Run:
 
     @property
     def model(self) -> Path:
+        """The finished model's folder."""
         return self.path / "model"
 
     @property
@@ -26,6 +27,7 @@ class Run:
 
     @property
     def is_finished(self) -> bool:
+        """Whether `model` has been written."""
         return self.model.is_dir()
 
     @property

@@ -29,7 +29,12 @@ from queuepretrain.formats.choice import format_named, starting_encoder
 from queuepretrain.formats.names import FORMAT_NAMES
 
 STORED = Path(__file__).parents[1] / "stored_kinds_1"
-TEXTS = ["red", "a blue </s> square <pad>", "a green circle on white " * 2 + "too", "a red circle " * 40 + "blue square " * 90]
+TEXTS = [
+    "red",
+    "a blue </s> square <pad>",
+    "a green circle on white " * 2 + "too",
+    "a red circle " * 40 + "blue square " * 90,
+]
 PICTURES = [
     Image.fromarray(np.random.default_rng(seed).integers(256, size=(5, 4, 3), dtype=np.uint8)).resize(size)
     for seed, size in enumerate([(90, 41), (37, 120), (200, 150)])

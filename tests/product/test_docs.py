@@ -1,7 +1,9 @@
+import configparser
 import re
 import runpy
 import shlex
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -16,7 +18,7 @@ from queuepretrain.config import loader
 from queuepretrain.config.loader import parse_overrides, to_yaml
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 @pytest.fixture
@@ -29,8 +31,28 @@ def script(monkeypatch, capsys):
     return run
 
 
-def test_the_settings_page_is_current(script):
-    assert script("tools/write_settings.py") == (ROOT / "docs/reference/settings.md").read_text()
+@pytest.mark.parametrize("page", ["settings", "api"])
+def test_the_generated_pages_are_current(script, page):
+    assert script(f"tools/write_{page}.py") == (ROOT / f"docs/reference/{page}.md").read_text()
+
+
+def test_mypy_sees_real_types_in_the_readmes_code(tmp_path):
+    code = "".join(re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.S))
+    (tmp_path / "readme.py").write_text(f"{code}reveal_type((model, scores, qp.pretrain()))\nmodel.encode_texts(3)\n")
+    report = subprocess.run(
+        [sys.executable, "-m", "mypy", tmp_path / "readme.py"], cwd=ROOT, capture_output=True, text=True
+    ).stdout
+    assert re.search(r"tuple\[\S*LoadedModel, \S*Tensor, \S*Run\]", report), report
+    assert re.findall(r"readme.py:\d+: error: .*\[(.*)\]$", report, re.M) == ["arg-type"]
+
+
+def test_every_package_is_installed_and_no_folder_is_crowded():
+    settings = configparser.ConfigParser()
+    settings.read(ROOT / "setup.cfg")
+    folders = [path.parent for path in (ROOT / "queuepretrain").rglob("__init__.py")]
+    found = {".".join(folder.relative_to(ROOT).parts) for folder in folders}
+    assert set(settings["options"]["packages"].split()) == found | {"queuepretrain.presets"}
+    assert [folder.name for folder in folders if len(list(folder.glob("[!_]*.py"))) > 12] == []
 
 
 def test_every_documented_command_parses_and_every_link_resolves():
@@ -83,9 +105,10 @@ def test_the_own_loop_example_learns(script):
     assert float(script("examples/own_loop.py").split()[-1]) > 0.9
 
 
-def test_the_own_trainer_example(script, small, tmp_path):
+@pytest.mark.parametrize(("name", "shown"), [("own_trainer", "[1, 16]"), ("own_parts", "mean recall")])
+def test_the_pretraining_examples(script, small, tmp_path, name, shown):
     (tmp_path / "c.yaml").write_text(to_yaml(qp.pretrain_config("micro", **small)))
-    assert "[1, 16]" in script("examples/own_trainer.py", tmp_path / "c.yaml", small["data.train"], tmp_path / "model")
+    assert shown in script(f"examples/{name}.py", tmp_path / "c.yaml", small["data.train"], tmp_path / "model")
 
 
 @pytest.mark.parametrize(
