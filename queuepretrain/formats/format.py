@@ -6,6 +6,7 @@ from pathlib import Path
 
 from queuepretrain.config.schema import Options
 from queuepretrain.data.tokenizer import Tokenizer
+from queuepretrain.errors import UserError
 from queuepretrain.models.description import DualEncoderDescription, FinetunedDescription
 from queuepretrain.models.folder import ModelFolder
 from queuepretrain.models.heads.base import VisionModel
@@ -52,3 +53,9 @@ class Format(ABC):
     @abstractmethod
     def write(self, model: ModelParts, folder: Path) -> float:
         """Fill the empty `folder`, reload it as its users would, and return what `probes.compare` finds."""
+
+
+def refuse_options(folder: Path, options: Options) -> None:
+    """For a format whose weights fit one architecture only."""
+    if options:
+        raise UserError(f"init={folder} has its own architecture: leave out image.options.{min(options)}")

@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 
 from queuepretrain.config.schema import Options
-from queuepretrain.formats.format import Format, ModelParts
+from queuepretrain.formats.format import Format, ModelParts, refuse_options
 from queuepretrain.formats.probes import compare
 from queuepretrain.models.folder import DESCRIPTION, ModelFolder
 from queuepretrain.models.towers.image import ImageTower
@@ -15,6 +15,7 @@ class NativeFormat(Format):
         return (folder / DESCRIPTION).is_file() or (folder / "run.json").is_file()
 
     def read(self, folder: Path, options: Options) -> ImageTower:
+        refuse_options(folder, options)
         stored = ModelFolder(folder)
         tower = ImageTower.from_description(stored.description.image.changed(frames=1, queries=0))
         tower.backbone.load_state_dict(stored.weights("image.backbone."))

@@ -12,7 +12,7 @@ from torch import Tensor
 from queuepretrain.config.schema import Options
 from queuepretrain.errors import UserError
 from queuepretrain.extras import require
-from queuepretrain.formats.format import EmbeddingParts, FinetunedParts, Format, ModelParts
+from queuepretrain.formats.format import EmbeddingParts, FinetunedParts, Format, ModelParts, refuse_options
 from queuepretrain.formats.placing import OPEN_CLIP_CONFIG
 from queuepretrain.formats.probes import compare, probe_images, probe_texts
 from queuepretrain.formats.tokenizer_files import write_tokenizer
@@ -54,6 +54,7 @@ class OpenClipFormat(Format):
         return (folder / OPEN_CLIP_CONFIG).is_file()
 
     def read(self, folder: Path, options: Options) -> ImageTower:
+        refuse_options(folder, options)
         try:
             config = json.loads((folder / OPEN_CLIP_CONFIG).read_bytes())
             vision, preprocessing = config["model_cfg"]["vision_cfg"], config["preprocess_cfg"]

@@ -13,7 +13,7 @@ from queuepretrain.config.schema import Options
 from queuepretrain.formats.format import FinetunedParts, Format, ModelParts
 from queuepretrain.formats.probes import compare, probe_images
 from queuepretrain.models.folder import save_weights
-from queuepretrain.models.heads.base import Classifier
+from queuepretrain.models.heads.classifier import Classifier
 from queuepretrain.models.towers.image import ImageTower
 from queuepretrain.models.towers.timm_backbone import create_backbone
 

@@ -106,6 +106,9 @@ def test_what_cannot_start_fine_tuning_is_named(moved, tmp_path):
     for init, message in [(moved / "onnx", "ONNX"), (moved, "is not a run"), (damaged, "not an open_clip folder")]:
         with pytest.raises(qp.UserError, match=message):
             starting_encoder(str(init), EncoderConfig())
+    for to in ("model", "open_clip"):
+        with pytest.raises(qp.UserError, match=r"leave out image\.options\.depth"):
+            starting_encoder(str(moved / to), EncoderConfig(options={"depth": 1}))
 
 
 def test_a_copied_model_folder_gives_our_vectors(moved, ours):
@@ -201,6 +204,31 @@ def test_dense_models_give_our_outputs_in_onnx_and_their_encoder_in_timm(tmp_pat
     for theirs, output in zip(found, expected if task == "detection" else [expected], strict=True):
         np.testing.assert_allclose(theirs, output, atol=1e-3)
     assert_same(run_timm(tmp_path / "timm"), features)
+
+
+def test_a_coca_gives_its_vectors_in_onnx_and_its_backbone_elsewhere(tmp_path):
+    run = STORED / "coca/model"
+    for to in ("onnx", "timm", "transformers"):
+        qp.export(run, to, tmp_path / to)
+    model, folder = qp.load(run), tmp_path / "onnx"
+    texts = transformers.AutoTokenizer.from_pretrained(folder)(TEXTS, padding=True, return_tensors="np")
+    pixels = onnx_pixels(folder)
+    assert_same(onnxruntime.InferenceSession(folder / "text.onnx").run(None, dict(texts))[0], model.encode_texts(TEXTS))
+    assert_same(onnxruntime.InferenceSession(folder / "image.onnx").run(None, pixels)[0], model.encode_images(PICTURES))
+    features = model.image_tower.backbone(model.image_tower.normalise(torch.from_numpy(pixels["pixels"]))).detach()
+    assert_same(run_timm(tmp_path / "timm"), features)
+    assert_same(run_timm(tmp_path / "transformers/image"), features)
+    with pytest.raises(qp.UserError, match="another architecture"):
+        qp.export(run, "open_clip", tmp_path / "open_clip")
+
+
+def test_a_question_answerer_gives_our_answers_in_onnx(tmp_path):
+    run = STORED / "vqa/model"
+    qp.export(run, "onnx", tmp_path)
+    questions = transformers.AutoTokenizer.from_pretrained(tmp_path)([TEXTS[-1].strip()] * 3, return_tensors="np")
+    (logits,) = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, onnx_pixels(tmp_path) | dict(questions))
+    answers = qp.load(run).predict(PICTURES, question=TEXTS[-1])
+    assert_same(torch.from_numpy(logits).softmax(1).amax(1), [answer["score"] for answer in answers])
 
 
 def test_an_export_that_disagrees_leaves_nothing(centred, tmp_path, monkeypatch):
