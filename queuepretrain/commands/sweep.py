@@ -1,95 +1,149 @@
-"""Compare queue sizes, methods and batch sizes over several seeds."""
+"""Compare queue sizes, or the values of any other settings, over several seeds."""
 
 import itertools
 import json
 import logging
+import math
 import os
-import subprocess
-import sys
 from collections.abc import Sequence
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from queuepretrain.commands.pretrain import pretrain_config
 from queuepretrain.config.derived import derive_pretraining
-from queuepretrain.config.loader import flatten, merge, to_yaml, validate
+from queuepretrain.config.loader import LENGTH_KEYS, Settings, flatten
 from queuepretrain.config.pretraining import PretrainConfig
-from queuepretrain.errors import TrainingDivergedError, TrainingInterrupted, UserError
+from queuepretrain.errors import UserError
 from queuepretrain.files import write_text
-from queuepretrain.runs.claims import claim, locked
+from queuepretrain.runs.sweep import grid
+from queuepretrain.runs.sweep.cell import Cell
+from queuepretrain.runs.sweep.grid import BATCH, METHOD, SEED, SIZE, Value, Vary
+from queuepretrain.runs.sweep.report import SweepReport, write_report
 from queuepretrain.training.run import Run
 
 log = logging.getLogger(__name__)
 
+MAX_RUNS = 10_000
+
 
 def sweep(
     preset: str | os.PathLike[str] = "deit_roberta",
-    sizes: Sequence[int] = (0, 256, 1024, 4096),
+    sizes: Sequence[int] | None = None,
     methods: Sequence[str] | None = None,
     batch_sizes: Sequence[int] | None = None,
-    seeds: int = 3,
+    seeds: int | None = None,
+    vary: Vary = (),
     **settings: Any,
-) -> dict[str, Any]:
-    """Train each combination on the same number of pairs; write `sweep.csv` and `sweep.png`. A rerun resumes."""
-    base = pretrain_config(preset, **settings)
-    if base.out is None or base.data.train is None or seeds < 1 or not sizes:
-        raise UserError("a sweep needs data.train, out, a queue size and at least one seed")
-    if base.train.memory_gb:
-        raise UserError("a sweep sets its own batch sizes: leave out train.memory_gb")
-    from queuepretrain.data.splits import read_splits
-    from queuepretrain.runs.sweep_report import write_report
+) -> SweepReport:
+    """Train each combination, and write `sweep.csv` and `sweep.png`. A rerun resumes.
 
-    out, splits = base.out, read_splits(base)
+    `vary` is `{"loss.temperature": [0.05, 0.1]}` or `["loss.temperature=0.05,0.1"]`. Without it, `sizes` is 0, 256,
+    1024 and 4096 by default. Every batch size sees the same number of pairs. There are 3 `seeds` by default.
+    """
+    axes, fixed = grid.read_vary(vary), flatten(settings)
+    if sizes is None and not axes:
+        sizes = grid.DEFAULT_SIZES
+    for key, flag, values in (
+        (BATCH, "batch-sizes", batch_sizes),
+        (METHOD, "methods", methods),
+        (SIZE, "sizes", sizes),
+    ):
+        if values and key in axes:
+            raise UserError(f"give --{flag} or --vary {key}, not both")
+        if values:
+            axes[key] = list(values)
+    if seeds is not None and SEED in axes:
+        raise UserError(f"give --seeds or --vary {SEED}, not both")
+    if seeds is None:
+        seeds = 1 if SEED in axes else grid.DEFAULT_SEEDS
+    if seeds < 1 or not axes:
+        raise UserError("a sweep needs at least one seed, and a queue size or --vary")
+    if seeds * math.prod(map(len, axes.values())) > MAX_RUNS:
+        raise UserError(f"a sweep has at most {MAX_RUNS:,} runs: give fewer values or seeds")
+
+    combinations = [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
+    drafts = [_draft(preset, fixed, changes, later) for later in range(seeds) for changes in combinations]
+    cells = _cells(drafts)
+    for cell in cells:
+        cell.claim()
+    outcomes = []
+    for number, cell in enumerate(cells, 1):
+        log.info("run %d of %d: %s", number, len(cells), cell.run.path.name)
+        outcomes.append(cell.train())
+    return write_report(drafts[0].out, outcomes)
+
+
+class _Draft(NamedTuple):
+    """A cell's checked settings, before its data is read."""
+
+    out: Path  # the sweep's
+    config: PretrainConfig
+    usual_batch: int  # the run's length is counted at this one
+    varied: dict[str, Value]
+
+
+def _draft(preset: str | os.PathLike[str], fixed: Settings, changes: Settings, later_seed: int) -> _Draft:
+    if changes.keys() & LENGTH_KEYS:
+        fixed = {key: value for key, value in fixed.items() if key not in LENGTH_KEYS}
+    config = pretrain_config(preset, **fixed | changes)
+    if config.out is None or config.data.train is None:
+        raise UserError("a sweep needs data.train and out, as in: data.train=pairs.csv out=runs/s")
+    if config.train.memory_gb:
+        raise UserError("a sweep sets its own batch sizes: leave out train.memory_gb")
+    config.train.seed += later_seed
+    if config.queue.size == 0:  # without a queue the methods agree
+        config.queue.method = "corrected"
+    others = {key: value for key, value in changes.items() if key != BATCH}
+    usual = pretrain_config(preset, **fixed | others) if BATCH in changes else config
+    varied = {key: grid.shown_value(config, key, others[key]) for key in others if key not in (SIZE, METHOD, SEED)}
+    return _Draft(config.out, config, usual.train.batch_size, varied)
+
+
+class _Data(NamedTuple):
+    samples: int
+    has_clips: bool
+    digest: str
+    gallery: int
+
+
+def _cells(drafts: list[_Draft]) -> list[Cell]:
+    """Drafts that come to the same run become one cell. Data is read once for all that read it alike."""
+    from queuepretrain.data.history import format_1_digest
+
+    out, read, cells = drafts[0].out, dict[tuple[str, bool], _Data](), {}
+    # The cells of a sweep that an earlier version began all keep its held-out slice, so that they can be compared.
+    begun = next((path for path in sorted(out.glob("batch*-seed*")) if format_1_digest(path)), None)
+    for draft in drafts:
+        elder = None if draft.varied else begun
+        reading = draft.config.model_dump_json(exclude={"train", "queue", "loss"}), elder is None
+        if reading not in read:
+            read[reading] = _read_data(draft.config.model_copy(update={"out": elder}))
+        data = read[reading]
+        config = _derived(draft, data)
+        config.out = out / grid.cell_name(config, draft.varied)
+        cells[config.out] = Cell(Run(config.out), config, draft.varied, data.digest, data.gallery)
+    for path, cell in cells.items():
+        if begun and not cell.varied and not cell.run.has_progress:
+            write_text(path / "run.json", json.dumps({"format": 1, "data": cell.data_digest}))
+    return list(cells.values())
+
+
+def _read_data(config: PretrainConfig) -> _Data:
+    from queuepretrain.data.splits import read_splits
+
+    splits = read_splits(config)
     if splits.val is None:
         raise UserError("a sweep compares validation recall: set data.val, or a larger data.holdout")
-    base = derive_pretraining(base, splits.samples, splits.has_clips)
-    pairs = (base.train.steps or 0) * base.train.batch_size
-    grid = itertools.product(
-        range(base.train.seed, base.train.seed + seeds),
-        batch_sizes or [base.train.batch_size],
-        methods or [base.queue.method],
-        sizes,
-    )
-    trials = {}
-    for seed, batch, method, size in grid:
-        name = f"batch{batch}-{f'{method}{size}' if size else 'noqueue'}-seed{seed}"  # without a queue, methods agree
-        changes = {
-            "out": out / name,
-            "queue": {"size": size, "method": method if size else "corrected"},
-            "train": {"seed": seed, "batch_size": batch, "steps": max(1, round(pairs / max(batch, 1)))},
-        }
-        trials[name] = validate(PretrainConfig, merge(flatten(base.model_dump()), changes))
-    rows, digest = [], splits.digest()
-    for number, (name, config) in enumerate(trials.items(), 1):
-        log.info("run %d of %d: %s", number, len(trials), name)
-        rows.append(_run_trial(Run(out / name), config, digest))
-    return write_report(out, rows)
+    return _Data(splits.samples, splits.has_clips, splits.digest(), hash(frozenset(map(str, splits.val.images))))
 
 
-def _run_trial(run: Run, config: PretrainConfig, data_digest: str) -> dict[str, Any]:
-    """Each run has a process of its own, so that its peak memory is its own."""
-    diverged = run.path / "diverged.json"
-    with locked(run):
-        claim(run, config, data_digest)
-    settings = to_yaml(config)
-    known_to_diverge = diverged.exists() and json.loads(diverged.read_text()) == [settings, data_digest]
-    if not run.is_finished and not known_to_diverge:
-        command = [sys.executable, "-m", "queuepretrain", "pretrain", str(run.path / "config.yaml")]
-        code = subprocess.run(command, stdout=subprocess.DEVNULL).returncode
-        if code == TrainingDivergedError.exit_code:
-            write_text(diverged, json.dumps([settings, data_digest]))
-        elif code in (130, 143):
-            raise TrainingInterrupted(code)
-        elif code:
-            raise UserError(f"{run.path.name} stopped with exit code {code}; the same command resumes the sweep")
-    steps = [line for line in run.history() if "train/pairs_per_second" in line]
-    rates = sorted(line["train/pairs_per_second"] for line in steps)
-    return {
-        "batch_size": config.train.batch_size,
-        "method": config.queue.method if config.queue.size else "none",
-        "queue_size": config.queue.size,
-        "seed": config.train.seed,
-        "status": "finished" if run.is_finished else "diverged",
-        "mean_recall": run.metrics["mean_recall"] if run.is_finished else None,
-        "pairs_per_second": rates[len(rates) // 2] if rates else None,
-        "peak_memory_mb": max((line.get("train/peak_memory_mb", 0) for line in steps), default=None),
-    }
+def _derived(draft: _Draft, data: _Data) -> PretrainConfig:
+    """As `pretrain` would derive them at the usual batch; then as many pairs as that, at the cell's own batch."""
+    config = draft.config.model_copy(deep=True)
+    config.train.batch_size = draft.usual_batch
+    config = derive_pretraining(config, data.samples, data.has_clips)
+    pairs = (config.train.steps or 0) * config.train.batch_size
+    config.train.batch_size = draft.config.train.batch_size
+    config = derive_pretraining(config, data.samples, data.has_clips)  # a batch is no larger than the data
+    config.train.steps = max(1, round(pairs / config.train.batch_size))
+    return config

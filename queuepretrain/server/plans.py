@@ -6,11 +6,11 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from queuepretrain.runs.init_settings import follows_init
 from queuepretrain.config.finetuning import FinetuneConfig
 from queuepretrain.config.loader import Settings, flatten, merge, validate
 from queuepretrain.config.pretraining import PretrainConfig
 from queuepretrain.errors import UserError
+from queuepretrain.runs.init_settings import follows_init
 from queuepretrain.server.limits import Limits, past_limit
 from queuepretrain.server.store import JobStore
 

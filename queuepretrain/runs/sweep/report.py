@@ -1,72 +1,86 @@
-"""A sweep's table, plot and recommendation."""
+"""A sweep's table and summary."""
 
 import csv
-import statistics
+import logging
 from collections import defaultdict
 from pathlib import Path
-from typing import Any
-
-from matplotlib.figure import Figure
+from typing import TypedDict
 
 from queuepretrain.files import atomic
+from queuepretrain.runs.sweep.grid import Value
+from queuepretrain.runs.sweep.outcome import Outcome, Setting, near_the_best, recommend, spread
 
-MEASURES = {"mean_recall": "mean recall (%)", "pairs_per_second": "pairs/s", "peak_memory_mb": "peak memory (MB)"}
+log = logging.getLogger(__name__)
 
-Setting = tuple[int, int, str]  # queue size, batch size, method
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
-def write_report(out: Path, rows: list[dict[str, Any]]) -> dict[str, Any]:
-    with atomic(out / "sweep.csv") as path, path.open("w", newline="") as file:
-        writer = csv.DictWriter(file, list(rows[0]))
-        writer.writeheader()
-        writer.writerows(rows)
-    groups: dict[Setting, list[dict[str, Any]]] = defaultdict(list)
-    for row in rows:
-        groups[row["queue_size"], row["batch_size"], row["method"]].append(row)
-    sound = {key: runs for key, runs in sorted(groups.items()) if all(run["status"] == "finished" for run in runs)}
-    choice = recommend({key: [run["mean_recall"] for run in runs] for key, runs in sound.items()})
-    _plot(out / "sweep.png", sound, choice)
-    summary = {}
-    for key, runs in sorted(groups.items()):
-        text = "{:.2f} ± {:.2f}".format(*_spread([run["mean_recall"] for run in runs])) if key in sound else "diverged"
-        summary[f"queue {key[0]}, batch {key[1]}, {key[2]}"] = text
+class SweepReport(TypedDict):
+    mean_recall: dict[str, str]
+    recommended: dict[str, Value] | None
+    table: str
+    plot: str
+
+
+def write_report(out: Path, outcomes: list[Outcome]) -> SweepReport:
+    from queuepretrain.runs.sweep.plot import plot_sweep  # matplotlib is slow to import
+
+    _write_table(out / "sweep.csv", outcomes)
+    groups: dict[Setting, list[Outcome]] = defaultdict(list)
+    for outcome in sorted(outcomes, key=lambda outcome: outcome.setting[:3]):
+        groups[outcome.setting].append(outcome)
+    recalls = {}
+    for setting, runs in groups.items():
+        if all(run.scores for run in runs):
+            recalls[setting] = [run.scores["mean_recall"] for run in runs if run.scores]
+
+    choice = recommend(recalls)
+    if len({outcome.gallery for outcome in outcomes}) > 1:
+        log.warning("nothing is recommended: the runs validated on different images. Give them all one data.val")
+        choice = None
+    elif choice and choice.varied:
+        for rival in near_the_best(recalls):
+            if rival.varied != choice.varied:
+                log.info("as good, within one standard error: %s", rival)
+    plot_sweep(out / "sweep.png", groups, choice)
+
+    summary = dict.fromkeys(map(str, groups), "diverged")
+    for setting, values in recalls.items():
+        mean, deviation = spread(values)
+        summary[str(setting)] = f"{mean:.2f} ± {deviation:.2f}"
     return {
         "mean_recall": summary,
-        "recommended": choice and dict(zip(("queue_size", "batch_size", "method"), choice, strict=True)),
+        "recommended": choice.columns() if choice else None,
         "table": str(out / "sweep.csv"),
         "plot": str(out / "sweep.png"),
     }
 
 
-def recommend(recalls: dict[Setting, list[float]]) -> Setting | None:
-    """The smallest queue whose mean recall is within one standard error of the best."""
-    if not recalls:
-        return None
-    best = max(recalls.values(), key=statistics.fmean)
-    mean, deviation = _spread(best)
-    return min(key for key, runs in recalls.items() if statistics.fmean(runs) >= mean - deviation / len(best) ** 0.5)
+def _write_table(target: Path, outcomes: list[Outcome]) -> None:
+    rows = [_row(outcome) for outcome in outcomes]
+    fullest = max(rows, key=len)  # a diverged run has no recalls
+    with atomic(target) as path, path.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file:
+        writer = csv.DictWriter(file, list(fullest))
+        writer.writeheader()
+        writer.writerows(rows)
 
 
-def _spread(values: list[float]) -> tuple[float, float]:
-    return statistics.fmean(values), statistics.stdev(values) if len(values) > 1 else 0.0
+def _row(outcome: Outcome) -> dict[str, Value | None]:
+    setting = outcome.setting
+    return {
+        "batch_size": setting.batch_size,
+        "method": setting.method,
+        "queue_size": setting.queue_size,
+        "seed": outcome.seed,
+        "status": "finished" if outcome.scores else "diverged",
+        "mean_recall": outcome.mean_recall,
+        "pairs_per_second": outcome.pairs_per_second,
+        "peak_memory_mb": outcome.peak_memory_mb,
+        **{key: _as_spreadsheet_text(value) for key, value in setting.varied},
+        **{name: score for name, score in (outcome.scores or {}).items() if "R@" in name},
+        "run": outcome.folder,
+    }
 
 
-def _plot(target: Path, groups: dict[Setting, list[dict[str, Any]]], choice: Setting | None) -> None:
-    sizes = sorted({size for size, _, _ in groups})
-    lines = {(batch, method) for size, batch, method in groups if size}
-    lines |= {(batch, "none") for _, batch, _ in groups if batch not in dict(lines)}
-    figure = Figure(figsize=(12, 3.6), layout="constrained")
-    for axes, (measure, label) in zip(figure.subplots(1, 3), MEASURES.items(), strict=True):
-        for batch, method in sorted(lines):
-            keys = [key for key in groups if key[1] == batch and key[2] in (method, "none")]
-            means, deviations = zip(*(_spread([run[measure] for run in groups[key]]) for key in keys), strict=True)
-            places = [sizes.index(size) for size, _, _ in keys]
-            axes.errorbar(places, means, deviations, marker="o", capsize=3, label=f"batch {batch}, {method}")
-        axes.set(xlabel="queue size", ylabel=label, xticks=range(len(sizes)), xticklabels=sizes)
-        if measure != "mean_recall":
-            axes.set_ylim(0, 1.15 * axes.get_ylim()[1])
-        elif choice:
-            axes.axvline(sizes.index(choice[0]), color="grey", linestyle=":", label="recommended")
-            axes.legend()
-    with atomic(target) as path:
-        figure.savefig(path, dpi=90)
+def _as_spreadsheet_text(value: Value) -> Value:
+    return f"'{value}" if isinstance(value, str) and value.startswith(FORMULA_STARTS) else value

@@ -1,0 +1,1 @@
+"""A grid of pretraining runs: what varies, running each cell, and comparing them."""
