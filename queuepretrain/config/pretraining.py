@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import Field, model_validator
 
 from queuepretrain.config.data import PairDataConfig
-from queuepretrain.config.schema import Freeze, Location, LoopConfig, Options, RunConfig, Section
+from queuepretrain.config.schema import Freeze, Location, LoopConfig, ModelName, Options, RunConfig, Section
 
 MAX_QUEUE_SIZE = 4_194_304
 
@@ -132,8 +132,8 @@ class OwnConfig(Section):
 class PretrainConfig(RunConfig):
     objective: Literal["contrastive", "coca", "clicks"] = "contrastive"
     """Queue InfoNCE alone, with a caption loss, or with a distance loss from search clicks. The presets set it."""
-    init: Location | None = None
-    """A pretraining run to start from. Its towers, tokenizer and embedding length replace the preset's."""
+    init: ModelName | None = None
+    """A pretraining run, or a published CLIP or SigLIP. Its towers, tokenizer and embedding replace the preset's."""
     embed_dim: int = Field(default=256, ge=2, le=8192)
     """Length of an embedding."""
     data: PairDataConfig = Field(default_factory=PairDataConfig)

@@ -1,12 +1,15 @@
 """The settings that every kind of run has. The settings page is generated from the fields' docstrings."""
 
 import os
+import re
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import yaml
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, PlainValidator
+
+HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 
 
 def _typed(value: Any) -> Any:
@@ -31,12 +34,21 @@ def _absolute(path: Path) -> Path:
     return path.expanduser().resolve()
 
 
+def _model_name(value: Any) -> Path | str:
+    """A hub name such as `google/siglip-base-patch16-224` stays text, unless a folder has that name."""
+    if not isinstance(value, str | os.PathLike):
+        raise ValueError("expected a folder or a hub name")
+    is_hub_name = isinstance(value, str) and HUB_NAME.fullmatch(value) and not os.path.exists(value)
+    return value if is_hub_name else _absolute(Path(value))
+
+
 def _blocks(value: Any) -> Any:
     return {"true": "all", "false": 0}.get(str(value).lower(), value)
 
 
 Options = Annotated[dict[str, Any], BeforeValidator(_typed)]
 Location = Annotated[Path, BeforeValidator(_path_of), AfterValidator(_absolute)]
+ModelName = Annotated[Path | str, PlainValidator(_model_name), PlainSerializer(str, when_used="json")]
 Freeze = Annotated[Annotated[int, Field(ge=0)] | Literal["all"], BeforeValidator(_blocks)]
 Precision = Literal["auto", "fp32", "bf16", "fp16"]
 

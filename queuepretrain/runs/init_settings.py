@@ -64,7 +64,7 @@ def _facts(described: DualEncoderDescription, init: str) -> Settings:
     return facts
 
 
-def _settings_of_run(folder: Path) -> dict[str, Any]:
+def _settings_of_run(init: Path | str) -> dict[str, Any]:
     with suppress(OSError):
-        return Run(folder).started_with()["settings"]
+        return Run(Path(init)).started_with()["settings"]
     return {}

@@ -14,10 +14,13 @@ from typing import Any
 import pytorch_lightning as pl
 import torch
 from pytorch_lightning.plugins.io import TorchCheckpointIO
+from safetensors import SafetensorError
+from safetensors.torch import load_file
 
 from queuepretrain.config.launch import is_first_rank
 from queuepretrain.errors import TrainingInterrupted, UserError
 from queuepretrain.files import atomic
+from queuepretrain.models.folder import save_weights
 from queuepretrain.models.hardware import return_free_memory
 from queuepretrain.training.module import Task
 from queuepretrain.training.ranks import from_all_ranks
@@ -25,25 +28,53 @@ from queuepretrain.training.ranks import from_all_ranks
 log = logging.getLogger(__name__)
 
 LAST, PREVIOUS, BEST = "last.ckpt", "previous.ckpt", "best"
+FROZEN = "frozen.safetensors"
 MIN_SECONDS_BETWEEN = 60
 MAX_SHARE_OF_TIME = 0.02
 
 
 class AtomicCheckpointIO(TorchCheckpointIO):
-    """Streams to disk, where Lightning's own writer first builds the whole file in memory."""
+    """Streams to disk, where Lightning's own writer first builds the whole file in memory.
+
+    The weights named in `frozen` never change, so the run's own checkpoints share one file of them.
+    """
+
+    def __init__(self, folder: Path, frozen: set[str]) -> None:
+        super().__init__()
+        self.folder, self.frozen = folder, frozen
+        self._has_frozen_file = False  # one that an attempt left with no checkpoint may be of other settings
 
     def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
-        target = Path(path)
-        previous = target.with_name(PREVIOUS) if target.name == LAST else None  # a user's callback may save others
+        target, previous = Path(path), None
         return_free_memory()
+        if target == self.folder / LAST:  # a user's callback may save others, which must be whole in themselves
+            checkpoint, previous = self._without_frozen(checkpoint), self.folder / PREVIOUS
         with atomic(target, keep_old_as=previous) as fresh, fresh.open("wb") as file:
             try:
                 torch.save(checkpoint, file)
             except RuntimeError as error:  # torch buries the OSError of a full disk
                 raise OSError(f"cannot write {target}: {error.__context__ or error}") from error
 
+    def _without_frozen(self, checkpoint: dict[str, Any]) -> dict[str, Any]:
+        state = checkpoint["state_dict"]
+        if not self.frozen:
+            return checkpoint
+        if not self._has_frozen_file:
+            with atomic(self.folder / FROZEN) as fresh:
+                save_weights({name: state[name] for name in self.frozen}, fresh)
+            self._has_frozen_file = True
+        changing = {name: tensor for name, tensor in state.items() if name not in self.frozen}
+        return checkpoint | {"state_dict": changing, "has_frozen_file": True}
+
     def load_checkpoint(self, path: Any, *_: Any, **__: Any) -> dict[str, Any]:
-        return torch.load(path, map_location="cpu", weights_only=True)
+        checkpoint = torch.load(path, map_location="cpu", weights_only=True)
+        if checkpoint.get("has_frozen_file"):
+            try:
+                checkpoint["state_dict"] |= load_file(self.folder / FROZEN)
+            except (SafetensorError, OSError) as error:
+                raise UserError(f"{path} needs {FROZEN} beside it ({error}): delete both to start again") from None
+            self._has_frozen_file = True
+        return checkpoint
 
 
 def newest_whole_checkpoint(folder: Path) -> Path | None:

@@ -48,7 +48,7 @@ def train(
     named = named_logger(loop.logger, run)
     task.writes_to_loggers = False  # the reporter does, with the lines of metrics.jsonl
     options = trainer_options(loop, device)
-    options["plugins"].append(AtomicCheckpointIO())
+    options["plugins"].append(AtomicCheckpointIO(run.checkpoints, task.frozen_names()))
     with _quiet_lightning():
         trainer = pl.Trainer(
             accelerator=device.type,
@@ -69,6 +69,8 @@ def train(
         )
         try:
             trainer.fit(task, datamodule=data, ckpt_path=resume_from)
+            if scores := task.conclude():
+                reporter.report_scores(trainer.global_step, scores)
             if validates and task.scored_at != trainer.global_step:
                 trainer.validate(task, datamodule=data, verbose=False)
             for lost in from_all_ranks(data.skips.lost):

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from queuepretrain.config.schema import LoopConfig
 from queuepretrain.errors import TrainingDivergedError, UserError
+from queuepretrain.models.towers.tower import Tower
 from queuepretrain.training.optim.optimizer import Group, TowerOptimizer
 from queuepretrain.training.ranks import rank_count
 
@@ -32,6 +33,16 @@ class Task(pl.LightningModule):
 
     def parameter_groups(self) -> list[Group]:
         raise NotImplementedError
+
+    def frozen_names(self) -> set[str]:
+        """Of the weights that no step changes."""
+        towers = [part for part in self.modules() if isinstance(part, Tower)]
+        frozen = {weight for tower in towers for weight in tower.backbone.parameters() if not weight.requires_grad}
+        return {name for name, weight in self.named_parameters() if weight in frozen}
+
+    def conclude(self) -> dict[str, float]:
+        """Called after the last step, before the model is saved. It may change the weights, and give their scores."""
+        return {}
 
     def check_health(self, step: int) -> None:
         """Raise TrainingDivergedError if `summary` shows that going on is pointless."""

@@ -37,6 +37,8 @@ class Reporter(pl.Callback):
         self.loggers = trainer.loggers
         for logger in self.loggers:
             logger.log_hyperparams(self.run.started_with()["settings"])
+        if step == 0:
+            self.report_scores(0, self.task.scores)  # of a task that has scored its start
         self.bar = self.progress.add_task("", total=self.task.total_steps, completed=step)
         self.progress.start()
         self.mark: tuple[int, float] | None = None
@@ -62,14 +64,18 @@ class Reporter(pl.Callback):
             self.printed_at = now
 
     def on_validation_end(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
-        step, self.mark = trainer.global_step, None
-        if self.task.scores and step not in self.validated:
-            self.validated.add(step)
-            self._write(step, "val", self.task.scores)
-            self.score = f"  {self.task.monitor} {self.task.scores[self.task.monitor]:.4g}"
-            if "images" in self.task.scores:  # recall falls as the gallery grows
-                self.score += f" among {self.task.scores['images']:.0f} images"
-            self.progress.console.print(f"step {step}{self.score}")
+        self.mark = None
+        self.report_scores(trainer.global_step, self.task.scores)
+
+    def report_scores(self, step: int, scores: dict[str, float]) -> None:
+        if not scores or step in self.validated:
+            return
+        self.validated.add(step)
+        self._write(step, "val", scores)
+        self.score = f"  {self.task.monitor} {scores[self.task.monitor]:.4g}"
+        if "images" in scores:  # recall falls as the gallery grows
+            self.score += f" among {scores['images']:.0f} images"
+        self.progress.console.print(f"step {step}{self.score}")
 
     def on_train_end(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
         self.progress.update(self.bar, completed=trainer.global_step)

@@ -310,3 +310,19 @@ def test_bad_images_are_named_counted_and_limited(small, scenes, tmp_path, caplo
         (tmp_path / f"data/train/{index:05}.png").write_text(f"junk {index}")
     with pytest.raises(qp.UserError, match=r"more than data\.max_skipped"):
         qp.pretrain("micro", **settings | {"train.steps": 13}, out=tmp_path / "b")
+
+
+def test_a_frozen_part_is_stored_once_and_a_resumed_run_reads_it(small, tmp_path):
+    settings = small | {"image.freeze": 1, "text.freeze": "all", "train.checkpoint_every": 2, "out": tmp_path}
+    run = qp.pretrain("micro", **settings)
+    whole, frozen = load_file(run.model / "model.safetensors"), load_file(run.checkpoints / "frozen.safetensors")
+    changing = torch.load(run.checkpoints / "last.ckpt", weights_only=True)["state_dict"]
+    assert "encoder.text.backbone.embeddings.word_embeddings.weight" in frozen.keys() - changing.keys()
+    shutil.rmtree(run.model)
+    (run.checkpoints / "last.ckpt").unlink()
+    resumed = load_file(qp.pretrain("micro", **settings).model / "model.safetensors")
+    torch.testing.assert_close(resumed, whole, atol=0, rtol=0)
+    shutil.rmtree(run.model)
+    (run.checkpoints / "frozen.safetensors").unlink()
+    with pytest.raises(qp.UserError, match=r"needs frozen\.safetensors"):
+        qp.pretrain("micro", **settings)

@@ -1,8 +1,10 @@
 """A batch through the encoder: whole, in chunks for gradient caching, or from a frozen tower's known features."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import TypeVar
+from functools import partial
+from typing import Protocol, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
@@ -10,9 +12,29 @@ from torch.utils.checkpoint import checkpoint
 from queuepretrain.data.batching.pairs import Batch
 from queuepretrain.models.coca.model import CoCa
 from queuepretrain.models.dual_encoder import DualEncoder
+from queuepretrain.models.towers.tower import Tower
 from queuepretrain.training.terms.term import Features
 
 Output = TypeVar("Output")
+
+
+class KnownFeatures(Protocol):
+    """What is known of one side's training items, so that a step need not read them."""
+
+    readable: np.ndarray  # a flag for each item
+
+    def pooled(self, tower: Tower, ids: Tensor) -> Tensor:
+        """What `tower.pooled` would give for these items."""
+
+
+class PooledFeatures:
+    """A wholly frozen tower's, [items, width], with NaN for an image that cannot be read."""
+
+    def __init__(self, features: Tensor) -> None:
+        self.features, self.readable = features, features.isfinite().all(1).cpu().numpy()
+
+    def pooled(self, tower: Tower, ids: Tensor) -> Tensor:
+        return self.features[ids]
 
 
 def all_pixels(batch: Batch) -> Tensor:
@@ -22,9 +44,9 @@ def all_pixels(batch: Batch) -> Tensor:
 
 
 def encode(
-    encoder: DualEncoder, pixels: Tensor, batch: Batch, frozen: Mapping[str, Tensor], chunk_size: int | None
+    encoder: DualEncoder, pixels: Tensor, batch: Batch, known: Mapping[str, KnownFeatures], chunk_size: int | None
 ) -> Features:
-    """`pixels` are `all_pixels`, augmented. `frozen` has every item's pooled features, for some sides."""
+    """`pixels` are `all_pixels`, augmented."""
     image_chunks = [(chunk,) for chunk in pixels.split(chunk_size or len(pixels))]
     if isinstance(encoder, CoCa):
         chunks = [(*image, *texts) for image, texts in zip(image_chunks, batch["texts"], strict=True)]
@@ -33,8 +55,10 @@ def encode(
 
     def vectors(side: str, chunks: Sequence[Sequence[Tensor]], column: int) -> Tensor:
         tower = encoder.tower(side)
-        if side in frozen:
-            return tower.projection(frozen[side][batch["ids"][:, column]])
+        if side in known:
+            ids = batch["ids"][:, column]
+            id_chunks = [(chunk,) for chunk in ids.split(chunk_size or len(ids))]
+            return tower.projection(torch.cat(_in_chunks(partial(known[side].pooled, tower), id_chunks)))
         return torch.cat(_in_chunks(tower, chunks))
 
     if "texts" not in batch:

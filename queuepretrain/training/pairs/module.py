@@ -1,6 +1,7 @@
 """Pretraining as a Lightning module: one step encodes the batch and sums the objective's terms."""
 
 import copy
+from collections.abc import Mapping
 from typing import Any, cast
 
 import torch
@@ -16,7 +17,7 @@ from queuepretrain.training.module import Task
 from queuepretrain.training.optim.optimizer import Group, parameter_groups
 from queuepretrain.training.pairs.augment import Augment, augmented
 from queuepretrain.training.pairs.data import PairDataModule
-from queuepretrain.training.pairs.encoding import all_pixels, encode
+from queuepretrain.training.pairs.encoding import KnownFeatures, PooledFeatures, all_pixels, encode
 from queuepretrain.training.pairs.validation import RetrievalTally
 from queuepretrain.training.pairs.warm_start import IndexedSample, LoaderSample, Sample, set_starting_weights
 from queuepretrain.training.ranks import copy_from_first_rank, rank_count
@@ -53,7 +54,7 @@ class PretrainModule(Task):
             towers = copy.deepcopy((encoder.image, encoder.text))
             self.averaged = DualEncoder(*towers).requires_grad_(False).eval()
         self._last_sound_step = 0
-        self._frozen: dict[str, Tensor] = {}
+        self._known: Mapping[str, KnownFeatures] = {}
         self._tally = RetrievalTally()
 
     @property
@@ -79,6 +80,9 @@ class PretrainModule(Task):
         heads = [self.encoder.image.projection.weight, self.encoder.text.projection.weight, *self.terms.parameters()]
         groups += parameter_groups(self, heads, loop.lr, loop.weight_decay)
         return groups + [group for term in self.each_term for group in term.encoder_groups(self.encoder)]
+
+    def frozen_names(self) -> set[str]:
+        return {name for name in super().frozen_names() if name.startswith("encoder.")}  # averaged towers do change
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         state = checkpoint["state_dict"]
@@ -108,12 +112,21 @@ class PretrainModule(Task):
             return LoaderSample(self.encoder, loader)
         for term in self.each_term:
             term.prepare(loader.data.splits)
-        is_augmented = self.augment is not None or self.config.image.is_augmented
         sample = IndexedSample(self.config, self.encoder, loader.data)
-        self._frozen = sample.encode_frozen(self.total_steps, ("text",) if is_augmented else ("image", "text"))
-        if "image" in self._frozen:
-            loader.make_batch = loader.data.batch_maker(readable=self._frozen["image"].isfinite().all(1).cpu().numpy())
+        self._known = self.known_features(sample)
+        if "image" in self._known:
+            loader.make_batch = loader.data.batch_maker(self._known["image"].readable)
         return sample
+
+    @property
+    def constant_sides(self) -> tuple[str, ...]:
+        """Those whose inputs are the same in every epoch."""
+        return ("text",) if self.augment is not None or self.config.image.is_augmented else ("image", "text")
+
+    def known_features(self, sample: IndexedSample) -> Mapping[str, KnownFeatures]:
+        """By side, what spares a step the frozen part of a tower."""
+        frozen = sample.encode_frozen(self.total_steps, self.constant_sides)
+        return {side: PooledFeatures(features) for side, features in frozen.items()}
 
     def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
         super().on_train_batch_start(batch, batch_idx)
@@ -126,8 +139,8 @@ class PretrainModule(Task):
         if self.averaged:
             with torch.no_grad():
                 self._follow_encoder(self.averaged)
-                keys = encode(self.averaged, pixels, batch, self._frozen, chunk_size)[:2]
-        features = encode(self.encoder, pixels, batch, self._frozen, chunk_size)._replace(keys=keys)
+                keys = encode(self.averaged, pixels, batch, self._known, chunk_size)[:2]
+        features = encode(self.encoder, pixels, batch, self._known, chunk_size)._replace(keys=keys)
         losses: dict[str, Tensor] = {}
         for term in self.each_term:
             weighted, figures = term(self.encoder, features, batch)
