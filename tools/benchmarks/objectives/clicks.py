@@ -1,8 +1,8 @@
 """Learning from simulated clicks, counting a large log, and searching a million vectors.
 
-python tools/benchmark_clicks.py learning data/products    what the click terms add; each core trains a run
-python tools/benchmark_clicks.py counting data/products    time and memory of `data clicks`
-python tools/benchmark_clicks.py search data/flickr8k --run runs/tiny
+python -m tools.benchmarks clicks learning data/products    what the click terms add; each core trains a run
+python -m tools.benchmarks clicks counting data/products    time and memory of `data clicks`
+python -m tools.benchmarks clicks search data/flickr8k --run runs/tiny
 """
 
 import argparse
@@ -11,13 +11,15 @@ import os
 import random
 import subprocess
 import time
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
-from measure import OURS, print_table, spread, timed
-from simulate_clicks import write_log
-from tracks import TUNING_IMAGES, read_records, write_rows
+
+import queuepretrain as qp
+from tools.benchmarks.objectives.simulate_clicks import write_log
+from tools.benchmarks.shared.arguments import CORES, benchmark_parser
+from tools.benchmarks.shared.measure import ONE_CORE, OURS, print_table, side_by_side, spread, timed
+from tools.benchmarks.shared.tracks import TUNING_IMAGES, read_records, write_rows
 
 VARIANTS = {
     "random start": "clicks.weight=0 clicks.contrast=0 train.steps=1 train.lr=1e-12 text.lr=1e-12 text.word_lr=1e-12",
@@ -34,7 +36,7 @@ def learning(options: argparse.Namespace) -> None:
     if options.tuning:
         random.Random(0).shuffle(train)
         train, val = train[TUNING_IMAGES:], train[:TUNING_IMAGES]
-    work, one_core = options.work / ("tuning" if options.tuning else "report"), {"OMP_NUM_THREADS": "1"}
+    work = options.work / ("tuning" if options.tuning else "report")
     labelled = write_rows(work / "val.csv", ("image", "label"), ((row["image"], row["articleType"]) for row in val))
     timed([*OURS, "data", "clicks", write_log(train, work / "log.csv", 20_000), "--out", work / "pairs.csv"])
     variants = {words: words for words in options.variants} or VARIANTS
@@ -42,16 +44,15 @@ def learning(options: argparse.Namespace) -> None:
     def run(job: tuple[str, int]) -> list[float]:
         (name, seed), out = job, work / f"{job[0].replace(' ', '-').replace('=', '')}-{job[1]}"
         fixed = [f"data.train={work}/pairs.csv", "data.holdout=0", "train.steps=600", f"train.seed={seed}"]
-        timed([*OURS, "pretrain", "clicks_micro", *fixed, *variants[name].split(), f"out={out}"], one_core)
+        timed([*OURS, "pretrain", "clicks_micro", *fixed, *variants[name].split(), f"out={out}"], ONE_CORE)
         scores = json.loads(
-            subprocess.check_output([*OURS, "evaluate", out, labelled, "--json"], env=os.environ | one_core)
+            subprocess.check_output([*OURS, "evaluate", out, labelled, "--json"], env=os.environ | ONE_CORE)
         )
-        last = json.loads((out / "metrics.jsonl").read_text().splitlines()[-1])
+        last = qp.Run(out).history()[-1]
         return [*(100 * scores[key] for key in SCORES), last["train/spread"]]
 
     jobs = [(name, seed) for name in variants for seed in range(options.seeds)]
-    with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
-        results = dict(zip(jobs, pool.map(run, jobs), strict=True))
+    results = side_by_side(run, jobs, CORES)
     columns = {name: zip(*(results[name, seed] for seed in range(options.seeds)), strict=True) for name in variants}
     print_table(["simulated clicks", *SCORES, "spread"], ([n, *(spread(c, 2) for c in columns[n])] for n in variants))
 
@@ -71,8 +72,6 @@ def counting(options: argparse.Namespace) -> None:
 
 def search(options: argparse.Namespace) -> None:
     """The million are noisy mixtures of real images' vectors. The queries are real captions and images."""
-    import queuepretrain as qp
-
     os.environ["QUEUEPRETRAIN_CACHE"] = str(options.work)
     model, chance = qp.load(options.run), np.random.default_rng(0)
     real = model.encode_images(list({row["image"]: 0 for row in read_records(options.data / "train.csv")})).numpy()
@@ -98,16 +97,14 @@ def search(options: argparse.Namespace) -> None:
     print_table(["query, encoding included", "median ms", "95th percentile", "recall@10"], rows)
 
 
-if __name__ == "__main__":
+def main() -> None:
     modes = {mode.__name__: mode for mode in (learning, counting, search)}
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = benchmark_parser(__doc__, work="runs/benchmark_clicks", seeds=True)
     parser.add_argument("mode", choices=modes)
     parser.add_argument("data", type=Path)
     parser.add_argument("--run", type=Path, help="search: the model")
     parser.add_argument("--tuning", action="store_true", help="learning: score on a slice of train.csv")
     parser.add_argument("--variants", nargs="+", default=[], help="learning: other runs, each as 'key=value ...'")
-    parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--work", type=lambda name: Path(name).resolve(), default="runs/benchmark_clicks")
     arguments = parser.parse_args()
     arguments.work.mkdir(parents=True, exist_ok=True)
     modes[arguments.mode](arguments)

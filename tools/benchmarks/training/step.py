@@ -1,16 +1,14 @@
 """Where a training step's time goes on this CPU, its share of the matmul rate, and what a full queue costs.
 
-python tools/profile_step.py tiny data.train=data/flickr8k/train.csv
+python -m tools.benchmarks step tiny data.train=data/flickr8k/train.csv
 """
 
 import math
 import statistics
-import sys
 import time
 from collections.abc import Callable
 
 import torch
-from measure import print_table
 from torch.nn import functional
 from torch.utils.flop_counter import FlopCounterMode
 
@@ -18,6 +16,8 @@ import queuepretrain as qp
 from queuepretrain.config.loader import parse_overrides
 from queuepretrain.models.hardware import autocast, choose_dtype
 from queuepretrain.process import tune_process
+from tools.benchmarks.shared.arguments import benchmark_parser
+from tools.benchmarks.shared.measure import print_table
 
 LARGE_QUEUE = 65_536
 CPU = torch.device("cpu")
@@ -41,9 +41,13 @@ def loss_seconds(batch: int, dim: int, queue_size: int) -> float:
     return seconds(lambda: loss(image, text, ids).backward(), 0.5)
 
 
-def main(preset: str, *words: str) -> None:
+def main() -> None:
+    parser = benchmark_parser(__doc__)
+    parser.add_argument("preset")
+    parser.add_argument("settings", nargs="*", metavar="key=value")
+    options = parser.parse_args()
     tune_process()
-    config = qp.pretrain_config(preset, **parse_overrides(words))
+    config = qp.pretrain_config(options.preset, **parse_overrides(options.settings))
     encoder = qp.DualEncoder.from_config(config)
     data = qp.PairDataModule(config, encoder)
     module, dtype = qp.PretrainModule(data.config, encoder), choose_dtype(config.train.precision, CPU)
@@ -71,7 +75,3 @@ def main(preset: str, *words: str) -> None:
     events = sorted(profile.key_averages(), key=lambda event: -event.self_cpu_time_total)
     total = sum(event.self_cpu_time_total for event in events)
     print_table(["operation", "share"], ([e.key[:48], f"{e.self_cpu_time_total / total:.1%}"] for e in events[:14]))
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])

@@ -2,10 +2,9 @@
 
 from pathlib import Path
 
-from tracks import Track, write_pairs
-
 from queuepretrain.generated.scenes import random_scenes
 from queuepretrain.generated.text_model import write_blank_text_model
+from tools.benchmarks.shared.tracks import Track, write_pairs
 
 ROBERTA_VOCABULARY = 50_265
 

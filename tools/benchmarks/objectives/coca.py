@@ -1,7 +1,7 @@
 """CoCa's speed against open_clip's at equal architecture: training, memory and generation.
 
-python tools/benchmark_coca.py scratch data/products
-python tools/benchmark_coca.py pretrained data/flickr8k
+python -m tools.benchmarks coca scratch data/products
+python -m tools.benchmarks coca pretrained data/flickr8k
 """
 
 import argparse
@@ -11,10 +11,11 @@ from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 
-import peer
-from benchmark import FASTEST, SHORT_RUN_STEPS, tuned
-from measure import print_table, spread, train_ours, train_peer
-from tracks import BATCH_SIZE, TRACKS, read_pairs, write_pairs
+from tools.benchmarks.shared import peer
+from tools.benchmarks.shared.arguments import benchmark_parser
+from tools.benchmarks.shared.contenders import FASTEST, SHORT_RUN_STEPS, train_ours, train_peer, tuned
+from tools.benchmarks.shared.measure import print_table, spread
+from tools.benchmarks.shared.tracks import TRACKS, read_pairs, write_sample
 
 DECODERS = {"scratch": {"layers": 1, "queries": 16}, "pretrained": {"layers": 3, "queries": 16}}
 IMAGES, TOKENS = 64, 16
@@ -24,10 +25,7 @@ FUSED = "--fused-caption-loss --caption-loss-compute-dtype model --caption-loss-
 def training(options: argparse.Namespace) -> None:
     track, steps = replace(TRACKS[options.track], decoder=DECODERS[options.track]), SHORT_RUN_STEPS[options.track]
     everything = options.data / "train.csv"
-    pairs = read_pairs(everything)
-    sample = write_pairs(
-        options.work / "sample.csv", pairs[:: len(pairs) // (steps * BATCH_SIZE)][: steps * BATCH_SIZE]
-    )
+    sample = write_sample(options.work / "sample.csv", read_pairs(everything), steps)
     common = f"objective=coca caption.queries=16 train.steps={steps} train.optimizer=adamw train.closed_form_pairs=0"
     contenders = {
         "ours, captioning alone": "caption.contrastive_weight=0",
@@ -90,12 +88,10 @@ def generation(options: argparse.Namespace) -> None:
     print_table(["tokens/s", "greedy", "3 beams"], rows)
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+def main() -> None:
+    parser = benchmark_parser(__doc__, work="runs/benchmark", seeds=True)
     parser.add_argument("track", choices=TRACKS)
     parser.add_argument("data", type=Path)
-    parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--work", type=lambda name: Path(name).resolve(), default="runs/benchmark")
     arguments = parser.parse_args()
     training(arguments)
     generation(arguments)

@@ -1,8 +1,8 @@
 """Train queuepretrain and open_clip alternately on a track, and print the ratios.
 
-    python tools/benchmark.py quality scratch data/products      recall against wall time, pairs/s, peak memory
-    python tools/benchmark.py throughput scratch data/products   short runs against the peer's fastest flags
-    python tools/benchmark.py tune scratch data/products --peer "--lr 1e-3" --ours "train.lr=1e-3"
+    python -m tools.benchmarks pretrain quality scratch data/products      recall, wall time, pairs/s, peak memory
+    python -m tools.benchmarks pretrain throughput scratch data/products   short runs against the peer's fastest flags
+    python -m tools.benchmarks pretrain tune scratch data/products --peer "--lr 1e-3" --ours "train.lr=1e-3"
 
 A data folder holds train.csv and val.csv with `image,caption` columns. `tune` scores on a slice of train.csv.
 """
@@ -10,38 +10,35 @@ A data folder holds train.csv and val.csv with `image,caption` columns. `tune` s
 import argparse
 import json
 import statistics
-import subprocess
 import sys
 from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 
-import peer
-from measure import OURS, print_table, spread, timed, train_ours, train_peer
-from tracks import BATCH_SIZE, TRACKS, read_pairs, track_tables, write_pairs
-
-ADAMW = "--opt-kwargs fused=True"
-MUON = "--opt timm/muon --opt-kwargs adjust_lr_fn=match_rms_adamw --opt-fallback-list *embeddings*"
-BEST_RECALL = {"scratch": f"--lr 2e-3 {MUON}", "pretrained": f"--lr 1e-4 {ADAMW}"}
-FASTEST = {"scratch": f"--lr 2.5e-4 {ADAMW}", "pretrained": f"--lr 1e-4 {ADAMW}"}
-SHORT_RUN_STEPS = {"scratch": 50, "pretrained": 15}
+from tools.benchmarks.shared import peer
+from tools.benchmarks.shared.arguments import add_scorer, benchmark_parser
+from tools.benchmarks.shared.contenders import (
+    BEST_RECALL,
+    FASTEST,
+    SHORT_RUN_STEPS,
+    recall_of,
+    train_ours,
+    train_peer,
+    tuned,
+)
+from tools.benchmarks.shared.measure import OURS, print_table, spread, timed
+from tools.benchmarks.shared.tracks import BATCH_SIZE, TRACKS, read_pairs, track_tables, write_sample
 
 Results = dict[str, list[dict[str, float]]]
 
 
-def tuned(flags: str) -> peer.Recipe:
-    probe = "import torch; print(torch.cpu._is_avx512_bf16_supported())"
-    native = "True" in subprocess.run([sys.executable, "-c", probe], capture_output=True, text=True).stdout
-    return peer.Recipe(f"--precision {'amp_bf16' if native else 'fp32'} --workers 0 --grad-clip-norm 1 {flags}")
-
-
-def mean_recall(run: Path, val: Path, is_peer: bool, scorer: Path) -> float:
+def mean_recall(run: Path, val: Path, is_peer: bool, scorer: Path | None) -> float:
     vectors = run / "val.npz"
     if is_peer:
-        timed([sys.executable, peer.__file__, "embed", run, val, vectors, "image,text", True])
+        timed([*peer.COMMAND, "embed", run, val, vectors, "image,text", True])
     else:
         timed([*OURS, "embed", run, val, "--out", vectors, "--precision", "auto"])
-    return json.loads(subprocess.check_output([sys.executable, scorer, val, vectors]))["mean_recall"]
+    return recall_of(val, vectors, scorer)
 
 
 def compare(options: argparse.Namespace, contenders: dict, train: Path, val: Path | None) -> Results:
@@ -93,7 +90,7 @@ def throughput(options: argparse.Namespace) -> None:
     """Both run one pass over a sample, so both decode every image."""
     track, steps = TRACKS[options.track], SHORT_RUN_STEPS[options.track]
     pairs = read_pairs(track_tables(track, options.data, options.work, tuning=False)[0])
-    table = write_pairs(options.work / "sample.csv", pairs[:: len(pairs) // (steps * BATCH_SIZE)][: steps * BATCH_SIZE])
+    table = write_sample(options.work / "sample.csv", pairs, steps)
     contenders: dict = {
         "ours, AdamW": [f"train.steps={steps}", "train.optimizer=adamw", "train.closed_form_pairs=0"],
         "open_clip, fastest": replace(tuned(FASTEST[options.track]), epochs=1),
@@ -112,19 +109,17 @@ def tune(options: argparse.Namespace) -> None:
     compare(options, contenders, *track_tables(TRACKS[options.track], options.data, options.work, tuning=True))
 
 
-if __name__ == "__main__":
+def main() -> None:
     modes = {"quality": quality, "throughput": throughput, "tune": tune}
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = benchmark_parser(__doc__, work="runs/benchmark", seeds=True)
     parser.add_argument("mode", choices=modes)
     parser.add_argument("track", choices=TRACKS)
     parser.add_argument("data", type=Path)
-    parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--ours", action="append", default=[], help="a run of ours, as 'key=value ...'")
     parser.add_argument(
         "--peer", action="append", default=[], help="flags of a further peer run; quality: added to its own"
     )
     parser.add_argument("--defaults", action="store_true", help="also train the peer at its defaults")
-    parser.add_argument("--scorer", type=Path, default=Path(__file__).with_name("score.py"), help="TABLE NPZ -> JSON")
-    parser.add_argument("--work", type=lambda name: Path(name).resolve(), default="runs/benchmark")
+    add_scorer(parser)
     arguments = parser.parse_args()
     modes[arguments.mode](arguments)

@@ -1,6 +1,6 @@
 """The server on loopback: `submit` against a local run, memory during uploads, and `embed` under load.
 
-    python tools/benchmark_server.py data/products
+    python -m tools.benchmarks server data/products
 
 Clients and server share the machine's cores. Memory is read from /proc, so this needs Linux.
 """
@@ -8,49 +8,22 @@ Clients and server share the machine's cores. Memory is read from /proc, so this
 import argparse
 import http.client
 import os
-import re
 import shutil
-import socket
-import subprocess
 import time
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import httpx
 import numpy as np
-from measure import OURS, print_table
-from tracks import read_pairs
 
 import queuepretrain as qp
 from queuepretrain.process import tune_process
+from tools.benchmarks.shared.arguments import benchmark_parser
+from tools.benchmarks.shared.measure import print_table
+from tools.benchmarks.shared.serving import peak_mb, running_server
+from tools.benchmarks.shared.tracks import read_pairs
 
-TOKEN = "benchmark"
 SECONDS = 4
-
-
-@contextmanager
-def running_server(folder: Path) -> Iterator[tuple[httpx.Client, int]]:
-    shutil.rmtree(folder, ignore_errors=True)
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    os.environ["QUEUEPRETRAIN_TOKEN"] = TOKEN
-    api = httpx.Client(base_url=f"http://127.0.0.1:{port}", headers={"Authorization": f"Bearer {TOKEN}"}, timeout=None)
-    with subprocess.Popen([*OURS, "serve", "--port", str(port), "--folder", folder]) as server, api:
-        try:
-            while server.poll() is None:
-                with suppress(httpx.ConnectError):
-                    api.get("/api/server")
-                    break
-                time.sleep(0.1)
-            yield api, server.pid
-        finally:
-            server.terminate()
-
-
-def peak_mb(pid: int) -> int:
-    return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) >> 10
 
 
 def uploads(api: httpx.Client, pid: int) -> None:
@@ -98,7 +71,7 @@ def embedding(api: httpx.Client, job: str, model_folder: Path, paths: list[str])
     print_table(["clients", "images a call", "images/s", "in-process", "share", "median ms", "95th", "errors"], rows)
 
 
-def main(options: argparse.Namespace) -> None:
+def measure(options: argparse.Namespace) -> None:
     work, train, val = options.work, options.data / "train.csv", options.data / "val.csv"
     paths = list(dict(read_pairs(val)))[:512]
     shutil.rmtree(work / "models", ignore_errors=True)
@@ -118,10 +91,9 @@ def main(options: argparse.Namespace) -> None:
         embedding(api, qp.submit(url, val, work / "models/tiny", "tiny", **quick)["job"], work / "models/tiny", paths)
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+def main() -> None:
+    parser = benchmark_parser(__doc__, work="runs/benchmark_server")
     parser.add_argument("data", type=Path)
     parser.add_argument("--steps", type=int, default=400)
-    parser.add_argument("--work", type=lambda name: Path(name).resolve(), default="runs/benchmark_server")
     tune_process()
-    main(parser.parse_args())
+    measure(parser.parse_args())

@@ -1,4 +1,4 @@
-"""Score any toolkit's vectors with this project's metric: python tools/score.py val.csv vectors.npz"""
+"""Score any toolkit's vectors with this project's metric. It runs as a process, on TABLE and NPZ."""
 
 import json
 import sys
@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from tracks import read_pairs
 
 from queuepretrain.data.pairs import Pairs
 from queuepretrain.metrics.retrieval import retrieval_scores
+from tools.benchmarks.shared.tracks import read_pairs
 
 if __name__ == "__main__":
     rows, saved = Pairs.of(*zip(*read_pairs(Path(sys.argv[1])), strict=True)).rows, np.load(sys.argv[2])

@@ -1,23 +1,19 @@
 """What the queue is worth: recall at equal pairs against queue-free losses and true large batches.
 
-    python tools/benchmark_queue.py scratch data/products
-    python tools/benchmark_queue.py pretrained data/flickr8k --only "default queue" "no queue"
+    python -m tools.benchmarks queue scratch data/products
+    python -m tools.benchmarks queue pretrained data/flickr8k --only "default queue" "no queue"
 
 Nothing here is timed, so each core trains a run of its own. Finished runs are kept, and a rerun resumes.
 """
 
 import argparse
-import json
-import os
-import subprocess
-import sys
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from measure import OURS, print_table, spread, timed
-from tracks import BATCH_SIZE, TRACKS, track_tables
-
 import queuepretrain as qp
+from tools.benchmarks.shared.arguments import CORES, add_scorer, benchmark_parser
+from tools.benchmarks.shared.contenders import recall_of
+from tools.benchmarks.shared.measure import ONE_CORE, OURS, print_table, side_by_side, spread, timed
+from tools.benchmarks.shared.tracks import BATCH_SIZE, TRACKS, track_tables
 
 # Each queue-free rival's settings are its best on the tuning slices.
 CONTENDERS = {
@@ -32,8 +28,8 @@ CONTENDERS = {
 }
 
 
-def main(options: argparse.Namespace) -> None:
-    track, one_core = TRACKS[options.track], {"OMP_NUM_THREADS": "1"}
+def measure(options: argparse.Namespace) -> None:
+    track = TRACKS[options.track]
     train, val = track_tables(track, options.data, options.work, tuning=False)
 
     def run(job: tuple[str, int]) -> tuple[float, float]:
@@ -42,14 +38,12 @@ def main(options: argparse.Namespace) -> None:
         if not (out / "val.npz").exists():
             fixed = f"data.holdout=0 train.seed={seed} train.batch_size={batch} train.steps={track.pairs // batch}"
             paths = [f"data.train={train}", f"out={out}"]
-            timed([*OURS, "pretrain", track.preset, *paths, *fixed.split(), *settings.split()], one_core)
-            timed([*OURS, "embed", out, val, "--out", out / "val.npz", "--precision", "auto"], one_core)
-        scores = json.loads(subprocess.check_output([sys.executable, options.scorer, val, out / "val.npz"]))
-        return scores["mean_recall"], qp.Run(out).history()[-1]["train/peak_memory_mb"]
+            timed([*OURS, "pretrain", track.preset, *paths, *fixed.split(), *settings.split()], ONE_CORE)
+            timed([*OURS, "embed", out, val, "--out", out / "val.npz", "--precision", "auto"], ONE_CORE)
+        return recall_of(val, out / "val.npz", options.scorer), qp.Run(out).history()[-1]["train/peak_memory_mb"]
 
     jobs = [(name, seed) for name in options.only for seed in range(options.seeds)]
-    with ThreadPoolExecutor(options.jobs) as pool:
-        results = dict(zip(jobs, pool.map(run, jobs), strict=True))
+    results = side_by_side(run, jobs, options.jobs)
     rows = []
     for name in options.only:
         recalls, peaks = zip(*(results[name, seed] for seed in range(options.seeds)), strict=True)
@@ -57,13 +51,11 @@ def main(options: argparse.Namespace) -> None:
     print_table([f"{options.track}, {options.data.name}", "mean recall", "peak MB"], rows)
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+def main() -> None:
+    parser = benchmark_parser(__doc__, work="runs/benchmark", seeds=True)
     parser.add_argument("track", choices=TRACKS)
     parser.add_argument("data", type=Path)
     parser.add_argument("--only", nargs="+", choices=CONTENDERS, default=list(CONTENDERS))
-    parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--jobs", type=int, default=min(8, os.cpu_count() or 1))
-    parser.add_argument("--scorer", type=Path, default=Path(__file__).with_name("score.py"), help="TABLE NPZ -> JSON")
-    parser.add_argument("--work", type=lambda name: Path(name).resolve(), default="runs/benchmark")
-    main(parser.parse_args())
+    parser.add_argument("--jobs", type=int, default=CORES)
+    add_scorer(parser)
+    measure(parser.parse_args())

@@ -1,6 +1,6 @@
 """Time `embed` against an open_clip loop, as whole processes, and time the command line's quick answers.
 
-    python tools/benchmark_embed.py data/flickr8k
+    python -m tools.benchmarks embed data/flickr8k
 
 Both embed with a track's towers, trained for one step: the weights' values do not change the time.
 """
@@ -8,18 +8,19 @@ Both embed with a track's towers, trained for one step: the weights' values do n
 import argparse
 import itertools
 import subprocess
-import sys
 import time
 from pathlib import Path
 
-import peer
-from measure import OURS, print_table, spread, timed, train_ours, train_peer
-from tracks import BATCH_SIZE, TRACKS, read_pairs, write_pairs
+from tools.benchmarks.shared import peer
+from tools.benchmarks.shared.arguments import benchmark_parser
+from tools.benchmarks.shared.contenders import train_ours, train_peer
+from tools.benchmarks.shared.measure import OURS, print_table, spread, timed
+from tools.benchmarks.shared.tracks import TRACKS, read_pairs, write_pairs, write_sample
 
 
-def main(options: argparse.Namespace) -> None:
+def measure(options: argparse.Namespace) -> None:
     track, work, pairs = TRACKS[options.track], options.work, read_pairs(options.data / "train.csv")
-    sample = write_pairs(work / "sample.csv", pairs[:: len(pairs) // BATCH_SIZE][:BATCH_SIZE])
+    sample = write_sample(work / "sample.csv", pairs, 1)
     train_ours(track.preset, sample, work / "ours", 0, ["train.steps=1"])
     train_peer(track, sample, work / "peer", 0, peer.Recipe("--workers 0", tuned=False, epochs=1))
 
@@ -34,7 +35,7 @@ def main(options: argparse.Namespace) -> None:
         cells = ('"' + item[side == "text"].replace('"', '""') + '"' for item in items)
         (work / "one.csv").write_text("\n".join([side, *cells]), encoding="utf-8")
         ours = [*OURS, "embed", work / "ours", work / "one.csv", "--out", out]
-        theirs = [sys.executable, peer.__file__, "embed", work / "peer", table, out, side]
+        theirs = [*peer.COMMAND, "embed", work / "peer", table, out, side]
         commands = {
             "ordinary loop, default": ([*theirs, False], ours),
             "hand-tuned loop, --precision auto": ([*theirs, True], [*ours, "--precision", "auto"]),
@@ -54,13 +55,12 @@ def main(options: argparse.Namespace) -> None:
         print(f"{' '.join(words)}: {(time.perf_counter() - started) / 5:.2f} s")
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+def main() -> None:
+    parser = benchmark_parser(__doc__, work="runs/benchmark")
     parser.add_argument("data", type=Path)
     parser.add_argument("--photos", type=int, default=5_000)
     parser.add_argument("--captions", type=int, default=50_000)
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--track", choices=TRACKS, default="pretrained")
     parser.add_argument("--loops", nargs="+", choices=["ordinary", "hand-tuned"], default=["ordinary", "hand-tuned"])
-    parser.add_argument("--work", type=lambda name: Path(name).resolve(), default="runs/benchmark")
-    main(parser.parse_args())
+    measure(parser.parse_args())

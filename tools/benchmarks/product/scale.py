@@ -1,6 +1,6 @@
 """Memory as the data grows: a stream of 100,000 samples against one of 1,000,000, and recall over 50,000 x 250,000.
 
-    python tools/benchmark_scale.py
+    python -m tools.benchmarks scale
 
 The streams repeat one packed shard of generated scenes, under many names.
 """
@@ -12,7 +12,8 @@ import sys
 import time
 from pathlib import Path
 
-from measure import OURS, print_table, timed
+from tools.benchmarks.shared.arguments import benchmark_parser
+from tools.benchmarks.shared.measure import OURS, print_table, timed
 
 WORK = Path("runs/benchmark_scale").resolve()
 SHARD = 2000
@@ -59,16 +60,17 @@ def recall() -> None:
 
 
 def main() -> None:
+    benchmark_parser(__doc__).parse_args()
     rows = []
     for samples in (100_000, 1_000_000):
         folder, out = write_stream(samples), WORK / "run"
         shutil.rmtree(out, ignore_errors=True)
         training = timed([*OURS, "pretrain", "micro", f"data.train={folder}", "train.steps=100", f"out={out}"])
-        epoch = timed([sys.executable, __file__, folder])
+        epoch = timed([sys.executable, "-m", __name__, folder])
         rows.append([samples, *(f"{cost[key]:.0f}" for cost in (training, epoch) for key in ("seconds", "peak_mb"))])
     print_table(["samples", "100 steps: s", "peak MB", "reading an epoch: s", "peak MB"], rows)
     recall()
 
 
-if __name__ == "__main__":
-    read_an_epoch(sys.argv[1]) if sys.argv[1:] else main()
+if __name__ == "__main__":  # the timed child
+    read_an_epoch(sys.argv[1])

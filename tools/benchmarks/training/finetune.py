@@ -1,11 +1,10 @@
 """Time each head's training and prediction against a plain timm and torchvision script with the same model.
 
-    python tools/benchmark_finetune.py runs/flowers runs/blood runs/streets
+    python -m tools.benchmarks finetune runs/flowers runs/blood runs/streets
 
 Each argument is a finished fine-tuning run with a validation set; its model, data and batch size are used.
 """
 
-import sys
 import tempfile
 import time
 from itertools import islice
@@ -13,15 +12,16 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from measure import print_table, steady
 from PIL import Image
 from torch.utils.data import DataLoader, RandomSampler
 from torchvision import tv_tensors
 from torchvision.transforms import v2
 
 import queuepretrain as qp
-from queuepretrain.data.annotations.splits import read_annotated_splits
 from queuepretrain.models.hardware import autocast, choose_dtype
+from queuepretrain.tasks.splits import read_annotated_splits
+from tools.benchmarks.shared.arguments import benchmark_parser
+from tools.benchmarks.shared.measure import print_table, steady
 
 STEPS, IMAGES_TO_PREDICT = 30, 96
 CPU = torch.device("cpu")
@@ -47,7 +47,7 @@ def plain_training_rate(run: Path, config, data) -> float:
         if config.task == "detection":
             boxes = tv_tensors.BoundingBoxes(target.boxes, format="XYXY", canvas_size=image.size[::-1])
             return transform(image, {"boxes": boxes, "labels": torch.from_numpy(target.labels)})
-        return transform(image, tv_tensors.Mask(data.mask(row)[None]) if config.task == "segmentation" else target)
+        return transform(image, tv_tensors.Mask(target.indices()[None]) if config.task == "segmentation" else target)
 
     def collate(rows):
         images, targets = zip(*map(sample, rows), strict=True)
@@ -85,9 +85,11 @@ def prediction_rates(run: Path, paths: list[str]) -> tuple[float, float]:
     return rates[0], rates[1]
 
 
-def main(runs: list[Path]) -> None:
+def main() -> None:
+    parser = benchmark_parser(__doc__)
+    parser.add_argument("runs", nargs="+", type=Path)
     rows = []
-    for run in runs:
+    for run in parser.parse_args().runs:
         config = qp.finetune_config(run / "config.yaml")
         splits = read_annotated_splits(config)
         with tempfile.TemporaryDirectory() as out:
@@ -101,7 +103,3 @@ def main(runs: list[Path]) -> None:
         ):
             rows.append([config.task, work, f"{plain:.0f}", f"{ours:.0f}", f"{ours / plain:.2f}"])
     print_table(["task", "work", "plain images/s", "ours images/s", "ratio"], rows)
-
-
-if __name__ == "__main__":
-    main([Path(name) for name in sys.argv[1:]])

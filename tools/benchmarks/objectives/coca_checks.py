@@ -1,9 +1,9 @@
 """What a CoCa has learned, each time against a baseline that cannot see the image.
 
-python tools/check_coca.py captions runs/coca data/flickr8k/val.csv --sheet captions.png
-python tools/check_coca.py colours runs/coca_micro data/products
-python tools/check_coca.py questions runs/coca_micro data/products
-python tools/check_coca.py clips
+python -m tools.benchmarks coca_checks captions runs/coca data/flickr8k/val.csv --sheet captions.png
+python -m tools.benchmarks coca_checks colours runs/coca_micro data/products
+python -m tools.benchmarks coca_checks questions runs/coca_micro data/products
+python -m tools.benchmarks coca_checks clips
 """
 
 import argparse
@@ -13,14 +13,14 @@ from collections import Counter, defaultdict
 from pathlib import Path
 from statistics import fmean
 
-from measure import print_table
-from tracks import read_pairs, read_records, write_rows
-
 import queuepretrain as qp
 from queuepretrain.generated.scenes import DIRECTIONS, moving_frames, random_scenes, write_clip
 from queuepretrain.inference.search.contact_sheet import draw_results
 from queuepretrain.metrics.captions import caption_scores
 from queuepretrain.process import tune_process
+from tools.benchmarks.shared.arguments import benchmark_parser
+from tools.benchmarks.shared.measure import print_table
+from tools.benchmarks.shared.tracks import read_pairs, read_records, write_rows
 
 QUESTIONS = {
     "baseColour": "What colour is it?",
@@ -109,14 +109,13 @@ def clips(options: argparse.Namespace) -> None:
     print_table(["frames", "mean recall", "direction in the caption", "direction classified"], results)
 
 
-if __name__ == "__main__":
+def main() -> None:
     checks = {check.__name__: check for check in (captions, colours, questions, clips)}
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = benchmark_parser(__doc__, work="runs/check_coca")
     parser.add_argument("check", choices=checks)
     parser.add_argument("run", type=Path, nargs="?")
     parser.add_argument("data", type=Path, nargs="?")
     parser.add_argument("--sheet", type=Path)
-    parser.add_argument("--work", type=lambda name: Path(name).resolve(), default="runs/check_coca")
     arguments = parser.parse_args()
     tune_process()
     checks[arguments.check](arguments)

@@ -1,6 +1,6 @@
 """Time and peak memory of each verb through the command line, Python and HTTP, on a small and a large input.
 
-    python tools/benchmark_verbs.py
+    python -m tools.benchmarks verbs
 
 The data is generated scenes with a different caption each, and the towers are `micro`'s. Training takes 20 steps, so
 its figures show what the size of the data costs. The command line and Python are whole processes; HTTP is one warm
@@ -15,12 +15,12 @@ import time
 from collections import defaultdict
 from pathlib import Path
 
-from benchmark_server import peak_mb, running_server
-from measure import OURS, print_table, timed
-from tracks import read_pairs, write_pairs, write_rows
-
 import queuepretrain as qp
 from queuepretrain.generated.scenes import random_scenes, write_captioned
+from tools.benchmarks.shared.arguments import benchmark_parser
+from tools.benchmarks.shared.measure import OURS, print_table, timed
+from tools.benchmarks.shared.serving import peak_mb, running_server
+from tools.benchmarks.shared.tracks import read_pairs, write_pairs, write_rows
 
 FILES_A_CALL = 64
 
@@ -102,7 +102,7 @@ def over_http(data: Path, out: Path) -> dict[str, str]:
     return cells
 
 
-def main(options: argparse.Namespace) -> None:
+def measure(options: argparse.Namespace) -> None:
     table, header = defaultdict(dict), []
     os.environ["QUEUEPRETRAIN_CACHE"] = str(options.work / "out/cache")
     for count in options.sizes:
@@ -125,9 +125,8 @@ def main(options: argparse.Namespace) -> None:
     )
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+def main() -> None:
+    parser = benchmark_parser(__doc__, work="runs/benchmark_verbs")
     parser.add_argument("--sizes", nargs="+", type=int, default=[1_000, 60_000])
     parser.add_argument("--interfaces", nargs="+", choices=["CLI", "Python", "HTTP"], default=["CLI", "Python", "HTTP"])
-    parser.add_argument("--work", type=lambda name: Path(name).resolve(), default="runs/benchmark_verbs")
-    main(parser.parse_args())
+    measure(parser.parse_args())

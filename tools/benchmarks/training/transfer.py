@@ -1,22 +1,20 @@
-"""What pretraining is worth as a start: the `micro` tower from random, and after pretraining without and with a queue.
+"""What pretraining is worth as a start: `micro` from random, and pretrained without and with a queue.
 
-    python tools/transfer_table.py data runs/sweep
+    python -m tools.benchmarks transfer data runs/sweep
 
 `data` holds products, flowers, bccd and camvid. `runs/sweep` is a sweep of `micro` on products with sizes 0 and 1024.
 Nothing here is timed, so each core trains a run of its own. A rerun resumes.
 """
 
 import argparse
-import os
 import random
 from collections import defaultdict
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from measure import OURS, print_table, spread, timed
-from tracks import read_records, write_rows
-
 import queuepretrain as qp
+from tools.benchmarks.shared.arguments import CORES, benchmark_parser
+from tools.benchmarks.shared.measure import ONE_CORE, OURS, print_table, side_by_side, spread, timed
+from tools.benchmarks.shared.tracks import read_records, write_rows
 
 LABELS_A_CLASS = 10
 RANDOM_MICRO = ["init=random", "image.model=deit_tiny_distilled_patch16_224", "image.options.depth=4"]
@@ -36,7 +34,7 @@ def few_label_tables(products: Path, work: Path) -> tuple[Path, Path]:
     return work / "train.csv", work / "val.csv"
 
 
-def main(options: argparse.Namespace) -> None:
+def measure(options: argparse.Namespace) -> None:
     data, few = options.data, few_label_tables(options.data / "products", options.work)
     sets = {  # task, score, training and validation data, settings
         "products": ("classification", "accuracy", *few, "image.size=64"),
@@ -50,24 +48,21 @@ def main(options: argparse.Namespace) -> None:
         (task, score, train, val, settings), out = sets[name], options.work / f"{name}-{start}-{seed}"
         init = [f"init={options.sweep / STARTS[start].format(seed)}"] if STARTS[start] else RANDOM_MICRO
         words = [f"task={task}", f"data.train={train}", f"data.val={val}", f"out={out}", f"train.seed={seed}"]
-        timed([*OURS, "finetune", *init, *words, *settings.split(), *options.set], {"OMP_NUM_THREADS": "1"})
+        timed([*OURS, "finetune", *init, *words, *settings.split(), *options.set], ONE_CORE)
         return qp.Run(out).metrics[score]
 
     names, seeds = options.only or list(sets), range(options.seeds)
     jobs = [(name, start, seed) for name in names for start in STARTS for seed in seeds]
-    with ThreadPoolExecutor(options.jobs) as pool:
-        scores = dict(zip(jobs, pool.map(run, jobs), strict=True))
+    scores = side_by_side(run, jobs, options.jobs)
     rows = [[n, sets[n][1], *(spread((scores[n, start, s] for s in seeds), 3) for start in STARTS)] for n in names]
     print_table(["set", "score", *STARTS], rows)
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+def main() -> None:
+    parser = benchmark_parser(__doc__, work="runs/transfer", seeds=True)
     parser.add_argument("data", type=Path)
     parser.add_argument("sweep", type=Path)
     parser.add_argument("--only", nargs="+", choices=["products", "flowers", "bccd", "camvid"])
     parser.add_argument("--set", nargs="+", default=[], metavar="key=value", help="further settings for every run")
-    parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--jobs", type=int, default=min(8, os.cpu_count() or 1))
-    parser.add_argument("--work", type=lambda name: Path(name).resolve(), default="runs/transfer")
-    main(parser.parse_args())
+    parser.add_argument("--jobs", type=int, default=CORES)
+    measure(parser.parse_args())

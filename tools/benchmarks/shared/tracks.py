@@ -59,6 +59,12 @@ def write_pairs(table: Path, pairs: list[tuple[str, str]]) -> Path:
     return write_rows(table, ("image", "caption"), pairs)
 
 
+def write_sample(table: Path, pairs: list[tuple[str, str]], steps: int) -> Path:
+    """Enough for `steps` batches, spread evenly over `pairs`."""
+    count = steps * BATCH_SIZE
+    return write_pairs(table, pairs[:: len(pairs) // count][:count])
+
+
 def track_tables(track: Track, data: Path, work: Path, tuning: bool) -> tuple[Path, Path]:
     """The training and scoring tables. With `tuning`, both come from train.csv and val.csv is not read."""
     train = read_pairs(data / "train.csv")

@@ -1,12 +1,13 @@
-"""open_clip, set up for a track. Run as a script for the parts that import it, so that the caller stays small."""
+"""open_clip, set up for a track. It runs as a process for the parts that import it, so that the caller stays small."""
 
 import json
 import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from tracks import BATCH_SIZE, Track, read_pairs
+from tools.benchmarks.shared.tracks import BATCH_SIZE, Track, read_pairs
 
+COMMAND = [sys.executable, "-m", "tools.benchmarks.shared.peer"]
 NO_DROPOUT = {"hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0}
 
 
@@ -70,7 +71,7 @@ def train_command(track: Track, model: Path, table: Path, out: Path, seed: int, 
         "import functools, sys, open_clip_train.main as m;"
         "m.create_model_and_transforms = functools.partial("
         f"m.create_model_and_transforms, pretrained_text={track.pretrained});"
-        f"sys.path.append({str(Path(__file__).parent)!r}); import peer; peer.one_mlp_a_layer();"
+        "from tools.benchmarks.shared import peer; peer.one_mlp_a_layer();"
         "m.main(sys.argv[1:])"
     )
     return [

@@ -1,19 +1,20 @@
 """A simulated search log over a products table. No real shopper made any of it.
 
-    python tools/simulate_clicks.py data/products/train.csv runs/log.csv --searches 20000
+    python -m tools.benchmarks simulate_clicks data/products/train.csv runs/log.csv --searches 20000
 
 A shopper has one product in mind. They type part of what describes it, or search with its picture. The engine shows
 products that match the words, or the picture's subCategory, with a few strays. Each result is looked at less often the
 lower it stands, and is then clicked by how well its attributes match the wanted product's, or by accident.
 """
 
-import argparse
 import os
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-from tracks import read_records, write_rows
+
+from tools.benchmarks.shared.arguments import benchmark_parser
+from tools.benchmarks.shared.tracks import read_records, write_rows
 
 ATTRIBUTES = ("gender", "baseColour", "subCategory", "articleType")
 TYPED = [((2,), 0.2), ((0, 2), 0.3), ((1, 2), 0.2), ((0, 1, 2), 0.1), ((3,), 0.1), ((1, 3), 0.1)]  # attributes, share
@@ -47,8 +48,8 @@ def write_log(records: list[dict[str, str]], log: Path, searches: int, shown: in
     return write_rows(log, HEADER, simulate(nearby, searches, shown, seed))
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+def main() -> None:
+    parser = benchmark_parser(__doc__)
     parser.add_argument("products", type=Path)
     parser.add_argument("log", type=Path)
     parser.add_argument("--searches", type=int, default=20_000)

@@ -1,6 +1,6 @@
 """The GPU track: pairs/s of `deit_roberta` and of open_clip, each at its largest batch under a memory cap.
 
-    python tools/benchmark_gpu.py
+    python -m tools.benchmarks gpu
 
 It needs no network. Without a GPU it runs a few steps of 8 on the CPU, which checks the script and nothing else.
 """
@@ -8,14 +8,16 @@ It needs no network. Without a GPU it runs a few steps of 8 on the CPU, which ch
 import argparse
 import os
 from dataclasses import replace
-from pathlib import Path
 
-import peer
 import torch
-from generated_track import write_generated_track
-from measure import print_table, spread, train_ours, train_peer
-from queuepretrain.training.batch_finder import largest_fitting
-from tracks import read_pairs, write_pairs
+
+from queuepretrain.training.pairs.batch_finder import largest_fitting
+from tools.benchmarks.shared import peer
+from tools.benchmarks.shared.arguments import benchmark_parser
+from tools.benchmarks.shared.contenders import train_ours, train_peer
+from tools.benchmarks.shared.generated_track import write_generated_track
+from tools.benchmarks.shared.measure import print_table, spread
+from tools.benchmarks.shared.tracks import read_pairs, write_pairs
 
 # Python imports `sitecustomize` at start-up, which puts both toolkits under the same cap without changing either.
 CAP = """import torch
@@ -23,7 +25,7 @@ torch.cuda.set_per_process_memory_fraction(min(1.0, {gb} * 2**30 / torch.cuda.ge
 """
 
 
-def main(options: argparse.Namespace) -> None:
+def measure(options: argparse.Namespace) -> None:
     work, on_gpu = options.work, torch.cuda.is_available()
     os.environ["HF_HUB_OFFLINE"] = "1"
     steps = options.steps if on_gpu else 2
@@ -70,10 +72,8 @@ def main(options: argparse.Namespace) -> None:
     print_table([device, "open_clip pairs/s", "ours pairs/s", "ratio"], rows)
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+def main() -> None:
+    parser = benchmark_parser(__doc__, work="runs/benchmark-gpu", seeds=True)
     parser.add_argument("--memory-gb", type=float, default=8)
     parser.add_argument("--steps", type=int, default=100)
-    parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--work", type=lambda name: Path(name).resolve(), default="runs/benchmark-gpu")
-    main(parser.parse_args())
+    measure(parser.parse_args())

@@ -1,0 +1,1 @@
+"""CoCa, and learning from clicks."""

@@ -1,0 +1,1 @@
+"""The verbs and the server, as users meet them."""

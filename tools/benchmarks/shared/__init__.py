@@ -1,0 +1,1 @@
+"""What the benchmarks have in common: tracks, the peer, timing and tables."""

@@ -1,0 +1,56 @@
+"""Training ours and the peer as timed processes, the peer's best flags, and scoring either's vectors."""
+
+import json
+import re
+import shutil
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import queuepretrain as qp
+from tools.benchmarks.shared import peer
+from tools.benchmarks.shared.measure import OURS, steady, timed
+from tools.benchmarks.shared.tracks import Track
+
+ADAMW = "--opt-kwargs fused=True"
+MUON = "--opt timm/muon --opt-kwargs adjust_lr_fn=match_rms_adamw --opt-fallback-list *embeddings*"
+BEST_RECALL = {"scratch": f"--lr 2e-3 {MUON}", "pretrained": f"--lr 1e-4 {ADAMW}"}
+FASTEST = {"scratch": f"--lr 2.5e-4 {ADAMW}", "pretrained": f"--lr 1e-4 {ADAMW}"}
+SHORT_RUN_STEPS = {"scratch": 50, "pretrained": 15}
+
+
+def tuned(flags: str) -> peer.Recipe:
+    probe = "import torch; print(torch.cpu._is_avx512_bf16_supported())"
+    native = "True" in subprocess.run([sys.executable, "-c", probe], capture_output=True, text=True).stdout
+    return peer.Recipe(f"--precision {'amp_bf16' if native else 'fp32'} --workers 0 --grad-clip-norm 1 {flags}")
+
+
+def train_ours(preset: str, table: Path, out: Path, seed: int, settings: Sequence[str]) -> dict[str, float]:
+    shutil.rmtree(out, ignore_errors=True)
+    fixed = [f"data.train={table}", "data.holdout=0", f"out={out}", f"train.seed={seed}", "train.log_every=5"]
+    result = timed([*OURS, "pretrain", preset, *fixed, *settings])
+    lines = qp.Run(out).history()
+    return result | {"pairs_per_second": steady([line["train/pairs_per_second"] for line in lines])}
+
+
+def train_peer(track: Track, table: Path, out: Path, seed: int, recipe: peer.Recipe) -> dict[str, float]:
+    shutil.rmtree(out, ignore_errors=True)
+    model = out.with_name(
+        f"open_clip-{track.preset}{'-coca' * bool(track.decoder)}-{'tuned' if recipe.tuned else 'default'}"
+    )
+    eager = bool(recipe.environment)
+    if not model.exists():
+        timed([*peer.COMMAND, "folder", json.dumps(vars(track)), model, recipe.tuned, eager])
+    result = timed(peer.train_command(track, model, table, out, seed, recipe), recipe.environment)
+    # Each line of its log has the mean time of a step, loading included, since the line before.
+    times = re.findall(r"Batch \(t\): ([\d.]+)", (out / "out.log").read_text())
+    rates = [recipe.batch_size / float(seconds) for seconds in times]
+    shutil.copytree(model, out / "model")
+    return result | {"pairs_per_second": steady(rates)}
+
+
+def recall_of(table: Path, vectors: Path, scorer: Path | None) -> float:
+    """The mean recall, from a process of its own."""
+    command = [scorer] if scorer else ["-m", "tools.benchmarks.shared.score"]
+    return json.loads(subprocess.check_output([sys.executable, *command, table, vectors]))["mean_recall"]

@@ -1,0 +1,1 @@
+"""The speed and the worth of pretraining and fine-tuning."""
