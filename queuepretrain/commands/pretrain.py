@@ -1,7 +1,9 @@
 """Pretrain a dual encoder or a CoCa."""
 
 import os
+import re
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from queuepretrain.config.derived import derive_pretraining
@@ -28,12 +30,13 @@ def pretrain_config(
     With `resolve`, the data is read, if it is there, to fill in the settings that follow from its size.
     """
     config = load_config(PretrainConfig, preset, settings)
-    if config.init and config.init.exists():
+    has_data = config.data.train is not None and not _is_missing(config.data.train)
+    if config.init and (has_data or os.path.exists(config.init)):  # a download waits until there is data to train on
         from queuepretrain.runs.init_settings import with_init
 
         typed = merge(own_settings(preset), settings)
         config = with_init(config, {key for key, value in typed.items() if value is not None})
-    if resolve and config.data.train and os.path.exists(config.data.train):
+    if resolve and has_data:
         from queuepretrain.data.splits import read_splits
 
         splits = read_splits(config)
@@ -91,6 +94,10 @@ def pretrain(
         run_pretraining(run, config, splits, own_loss, augment, Observers.of(logger, callbacks))
 
     return start_run("pretrain", config, splits.digest(), complete, train)
+
+
+def _is_missing(source: object) -> bool:
+    return isinstance(source, Path) and not source.exists() and not re.search(r"[*?{\[]", str(source))
 
 
 def _name_of(part: Callable[..., Any] | None) -> str | None:
