@@ -1,16 +1,19 @@
 import csv
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 from PIL import Image
 
 import queuepretrain as qp
 from queuepretrain.config.loader import to_yaml
+from queuepretrain.data.splits import read_splits
 from queuepretrain.runs.sweep import cell, grid
 from queuepretrain.runs.sweep.outcome import Outcome, Setting, recommend
 from queuepretrain.runs.sweep.report import write_report
@@ -79,6 +82,19 @@ def test_ctrl_c_waits_for_the_child_and_does_not_count_as_its_second(tmp_path):
         cell.run_child([sys.executable, "-c", child])
     assert (stop.value.code, int((tmp_path / "heard").read_text())) == (130, signal.SIGTERM)
     assert signal.getsignal(signal.SIGINT) == before
+
+
+def test_a_released_sweep_goes_on_with_its_own_held_out_images(tmp_path, monkeypatch, trained_cells):
+    stored = Path(__file__).parents[1] / "stored_kinds_1"
+    monkeypatch.chdir(stored)
+    settings = json.loads(Path("contrastive/expected.json").read_text())["settings"]
+    begun = qp.Run(shutil.copytree("contrastive/stopped", tmp_path / "batch4-corrected8-seed0"))
+    digest = begun.started_with()["data"]
+    for _ in range(2):
+        report = qp.sweep(sizes=[8, 0], seeds=1, **settings, out=tmp_path)
+    assert list(trained_cells) == [begun.path.name, "batch4-noqueue-seed0"]
+    assert {read_splits(config).digest() for config in trained_cells.values()} == {digest}
+    assert report["recommended"]["queue_size"] == 0
 
 
 def test_sizes_methods_and_batches_see_equal_pairs(small, tmp_path, trained_cells):

@@ -3,6 +3,7 @@
 python -m tools.benchmarks step tiny data.train=data/flickr8k/train.csv
 """
 
+import itertools
 import math
 import statistics
 import time
@@ -51,7 +52,8 @@ def main() -> None:
     encoder = qp.DualEncoder.from_config(config)
     data = qp.PairDataModule(config, encoder)
     module, dtype = qp.PretrainModule(data.config, encoder), choose_dtype(config.train.precision, CPU)
-    optimizer, batches = module.configure_optimizers(), iter(data.train_dataloader())
+    optimizer, loader = module.configure_optimizers(), data.train_dataloader()
+    batches = itertools.chain.from_iterable(itertools.repeat(loader))  # a small set has few steps in an epoch
 
     def step() -> None:
         with autocast(CPU, dtype):
