@@ -1,7 +1,8 @@
 """Texts to token tensors."""
 
+import html
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ from torch import Tensor
 
 from queuepretrain.errors import UserError
 
+OPTIONS = "tokenizing.json"
 MAX_CHARACTERS_PER_TOKEN = 32  # so that a page of text is not tokenised only to be cut
 
 
@@ -22,8 +24,21 @@ class TextBatch(NamedTuple):
 
 
 class Tokenizer:
-    def __init__(self, definition: str, special_tokens: dict[str, str], max_tokens: int) -> None:
+    """With `pad_to`, every text is padded to that length and the padding counts as real: SigLIP learned that way.
+
+    `repairs` mends broken characters and HTML entities first, as open_clip does.
+    """
+
+    def __init__(
+        self,
+        definition: str,
+        special_tokens: dict[str, str],
+        max_tokens: int,
+        pad_to: int | None = None,
+        repairs: bool = False,
+    ) -> None:
         self.definition, self.special_tokens, self.max_tokens = definition, special_tokens, max_tokens
+        self.pad_to, self.repairs = pad_to, repairs
         self.backend = tokenizers.Tokenizer.from_str(definition)
         self.backend.no_padding()
         self.backend.enable_truncation(max_tokens)
@@ -31,7 +46,7 @@ class Tokenizer:
         self.pad_id = self.backend.token_to_id(special_tokens.get("pad_token", "")) or 0
 
     def __reduce__(self) -> tuple[Any, ...]:  # pickling the backend would lose `encode_special_tokens`
-        return Tokenizer, (self.definition, self.special_tokens, self.max_tokens)
+        return Tokenizer, (self.definition, self.special_tokens, self.max_tokens, self.pad_to, self.repairs)
 
     @classmethod
     def from_pretrained(cls, name: str, max_tokens: int) -> "Tokenizer":
@@ -48,15 +63,27 @@ class Tokenizer:
         return cls(definition, special, max_tokens)
 
     @classmethod
+    def from_files(cls, files: Mapping[str, str], max_tokens: int) -> "Tokenizer":
+        """The inverse of `files`."""
+        special, options = json.loads(files["special_tokens_map.json"]), json.loads(files.get(OPTIONS, "{}"))
+        return cls(files["tokenizer.json"], special, max_tokens, options.get("pad_to"), options.get("repairs", False))
+
+    @classmethod
     def from_folder(cls, folder: Path, max_tokens: int) -> "Tokenizer":
-        special = json.loads((folder / "special_tokens_map.json").read_text(encoding="utf-8"))
-        return cls((folder / "tokenizer.json").read_text(encoding="utf-8"), special, max_tokens)
+        """Of one of our own model folders."""
+        paths = [folder / "tokenizer.json", folder / "special_tokens_map.json", *folder.glob(OPTIONS)]
+        return cls.from_files({path.name: path.read_text(encoding="utf-8") for path in paths}, max_tokens)
 
     def files(self) -> dict[str, str]:
-        return {"tokenizer.json": self.definition, "special_tokens_map.json": json.dumps(self.special_tokens)}
+        files = {"tokenizer.json": self.definition, "special_tokens_map.json": json.dumps(self.special_tokens)}
+        if self.pad_to or self.repairs:
+            files[OPTIONS] = json.dumps({"pad_to": self.pad_to, "repairs": self.repairs})
+        return files
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         cut = [text[: self.max_tokens * MAX_CHARACTERS_PER_TOKEN] for text in texts]
+        if self.repairs:
+            cut = [_repaired(text) for text in cut]
         if len(cut) < 256:  # waking the thread pool costs more than it saves
             return [self.backend.encode(text).ids for text in cut]
         return [encoding.ids for encoding in self.backend.encode_batch_fast(cut)]
@@ -65,9 +92,11 @@ class Tokenizer:
         """Kernels are built and cached for each shape, so T is rounded up; `few_shapes` rounds L too, and T further."""
         lengths = np.array([len(ids) for ids in encoded])
         longest = min(_round_up(int(lengths.max()), 0), self.max_tokens) if few_shapes else lengths.max()
-        mask = np.arange(longest) < lengths[:, None]
+        mask = np.arange(self.pad_to or longest) < lengths[:, None]
         tokens = np.full(mask.shape, self.pad_id)
         tokens[mask] = np.concatenate(encoded)
+        if self.pad_to:
+            mask[:] = True
         places = np.flatnonzero(mask)
         places = np.pad(places, (0, _round_up(len(places), 2 if few_shapes else 4) - len(places)))
         return TextBatch(torch.from_numpy(tokens), torch.from_numpy(mask), torch.from_numpy(places))
@@ -84,6 +113,14 @@ class Tokenizer:
 
     def __call__(self, texts: Sequence[str]) -> TextBatch:
         return self.collate(self.encode(texts))
+
+
+def _repaired(text: str) -> str:
+    if text.isascii() and text.isprintable() and "&" not in text:  # most texts, and ftfy is slow
+        return text
+    import ftfy
+
+    return html.unescape(html.unescape(ftfy.fix_text(text)))
 
 
 def _round_up(count: int, bits: int) -> int:

@@ -39,7 +39,7 @@ class Embedder(LoadedModel):
             not described.images_only,
         )
         self.writes_captions = isinstance(described, CoCaDescription)
-        self.tokenizer = Tokenizer.from_folder(folder.path, described.text.max_tokens)
+        self.tokenizer = Tokenizer.from_files(folder.tokenizer_files(), described.text.max_tokens)
 
     @cached_property
     def image_tower(self) -> "ImageTower":
@@ -50,10 +50,10 @@ class Embedder(LoadedModel):
 
     @cached_property
     def text_tower(self) -> "TextTower":
-        from queuepretrain.models.towers.text import TextTower
+        from queuepretrain.models.towers.clip_text import restored_text_tower
 
         description = self.description.text
-        return self.folder.restore(lambda: TextTower.from_description(description, self.dim), "text.").to(self.device)
+        return self.folder.restore(lambda: restored_text_tower(description, self.dim), "text.").to(self.device)
 
     def pixel_batches(
         self, images: Sequence[ImageSource], on_error: OnError | None = None
@@ -85,7 +85,8 @@ class Embedder(LoadedModel):
             done = 0
             with self.inference():
                 while done < len(order):
-                    rows = order[done : done + max(1, budget // len(encoded[order[done]]))]
+                    length = self.tokenizer.pad_to or len(encoded[order[done]])
+                    rows = order[done : done + max(1, budget // length)]
                     batch = self.tokenizer.collate([encoded[row] for row in rows])
                     vectors[torch.tensor(rows) + start] = tower(*(part.to(self.device) for part in batch)).cpu()
                     done += len(rows)

@@ -5,6 +5,10 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, ConfigDict
 
 from queuepretrain.config.finetuning import TaskName
+from queuepretrain.config.preprocessing import WHOLE_PICTURE, Preprocessing
+
+CLIP_TEXT, SIGLIP_TEXT = "clip_text_model", "siglip_text_model"  # transformers' model types
+Pooling = Literal["mean", "first", "last", "max"]  # over a text's tokens
 
 
 class Described(BaseModel):
@@ -23,12 +27,18 @@ class ImageDescription(Described):
     base: str | None = None  # the published model that it began as
     frames: int = 1
     queries: int = 0  # of CoCa's first pooler
+    preprocessing: Preprocessing = WHOLE_PICTURE
 
 
 class TextDescription(Described):
     config: dict[str, Any]  # transformers' own
     max_tokens: int
     base: str | None = None
+    pooling: Pooling = "mean"
+
+    @property
+    def model_type(self) -> str:
+        return self.config["model_type"]
 
 
 class CaptionDescription(Described):
@@ -42,6 +52,7 @@ class DualEncoderDescription(Described):
     image: ImageDescription
     text: TextDescription
     temperature: float = 1.0
+    bias: float | None = None  # of a sigmoid loss: a pair matches with chance sigmoid(similarity / temperature + bias)
     images_only: bool = False  # trained with no text, so the text tower has not followed the image tower
 
 
@@ -62,6 +73,12 @@ class FinetunedDescription(Described):
 
 
 Description = DualEncoderDescription | FinetunedDescription
+
+
+def format_version(description: Description) -> int:
+    """The oldest format that holds `description`. Readers of format 1 squash every image and average every text."""
+    pools_by_mean = description.text is None or description.text.pooling == "mean"
+    return 1 if pools_by_mean and description.image.preprocessing == WHOLE_PICTURE else 2
 
 
 def parse_description(stored: dict[str, Any]) -> Description:

@@ -4,10 +4,11 @@ from torch import nn
 
 from queuepretrain.config.pretraining import PretrainConfig
 from queuepretrain.errors import UserError
-from queuepretrain.models.description import CoCaDescription, DualEncoderDescription
+from queuepretrain.models.description import SIGLIP_TEXT, CoCaDescription, DualEncoderDescription
 from queuepretrain.models.fast import switch
 from queuepretrain.models.folder import ModelFolder
 from queuepretrain.models.hardware import choose_device
+from queuepretrain.models.towers.clip_text import restored_text_tower
 from queuepretrain.models.towers.image import ImageTower
 from queuepretrain.models.towers.random_start import rescale_matrices, start_vit
 from queuepretrain.models.towers.text import TextTower
@@ -44,7 +45,7 @@ class DualEncoder(nn.Module):
     @classmethod
     def from_description(cls, description: DualEncoderDescription) -> "DualEncoder":
         image, text, dim = description.image, description.text, description.embed_dim
-        return cls(ImageTower.from_description(image, dim), TextTower.from_description(text, dim))
+        return cls(ImageTower.from_description(image, dim), restored_text_tower(text, dim))
 
     def prepare(self, config: PretrainConfig) -> None:
         """Apply the settings that do not depend on where the weights came from."""
@@ -61,6 +62,8 @@ class DualEncoder(nn.Module):
         self.requires_grad_(True).train()
         image.freeze(config.image.freeze)
         text.freeze(config.text.freeze)
+        if text.backbone.config.model_type == SIGLIP_TEXT:  # SiglipModel has no layer that could take this map
+            image.projection.weight.requires_grad = False
 
     def tower(self, side: str) -> Tower:
         return {"image": self.image, "text": self.text}[side]

@@ -7,23 +7,27 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
-from safetensors import SafetensorError, safe_open
+from safetensors import SafetensorError
 from safetensors.torch import save_file
 from torch import nn
 from torch.overrides import TorchFunctionMode
 
 from queuepretrain.errors import UserError
 from queuepretrain.files import atomic
-from queuepretrain.models.description import Description, parse_description
+from queuepretrain.models.description import Description, format_version, parse_description
+from queuepretrain.models.published.choice import read_published, reading
+from queuepretrain.models.published.hub import hub_folder, hub_name
+from queuepretrain.models.published.source import Published, Tensors
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # the newest that is read
+TOKENIZER_FILES = ("tokenizer.json", "special_tokens_map.json", "tokenizing.json")
 DESCRIPTION, WEIGHTS = "model.json", "model.safetensors"
 
 Network = TypeVar("Network", bound=nn.Module)
 
 
 def save_model(folder: Path, network: nn.Module, description: Description, files: Mapping[str, str | bytes]) -> None:
-    stored = {"format_version": FORMAT_VERSION, **description.model_dump(mode="json")}
+    stored = {"format_version": format_version(description), **description.model_dump(mode="json")}
     with atomic(folder) as fresh:
         fresh.mkdir()
         save_weights(network.state_dict(), fresh / WEIGHTS)
@@ -45,38 +49,73 @@ def model_card(title: str, facts: dict[str, str], scores: dict[str, float]) -> d
 
 
 class ModelFolder:
-    """A saved model, named by its own folder or by its run's."""
+    """A saved model, by its own folder, its run's, or its hub name. A published CLIP or SigLIP reads as one of ours."""
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
-        path = Path(path).expanduser()
-        self.path = path if (path / DESCRIPTION).is_file() else path / "model"
-        if not (self.path / DESCRIPTION).is_file():
+    description: Description
+
+    def __init__(self, name: str | os.PathLike[str]) -> None:
+        self.name = os.fspath(name)
+        self.hub_name = hub_name(self.name)
+        path = hub_folder(self.hub_name) if self.hub_name else Path(name).expanduser()
+        is_run = not (path / DESCRIPTION).is_file() and (path / "model" / DESCRIPTION).is_file()
+        self.path = path / "model" if is_run else path
+        self._published: Published | None = None
+        if (self.path / DESCRIPTION).is_file():
+            self.description = _stored_description(self.path)
+            self._tensors = Tensors(self.path / WEIGHTS)
+            return
+        with reading(self.name):
+            self._published = read_published(path, self.hub_name)
+        if self._published is None:
             unfinished = (path / "config.yaml").is_file()
             reason = "its training has not finished; run the same command again" if unfinished else "no model there"
             raise UserError(f"cannot load {path}: {reason}")
-        try:
-            stored = json.loads((self.path / DESCRIPTION).read_bytes())
-            if (version := stored["format_version"]) > FORMAT_VERSION:
-                raise UserError(
-                    f"{self.path} has format {version}; upgrade queuepretrain, which reads {FORMAT_VERSION}"
-                )
-            self.description = parse_description(stored)
-        except (ValueError, KeyError, TypeError, RecursionError) as error:
-            raise UserError(f"{self.path / DESCRIPTION} is damaged, or is from a newer release: {error}") from error
-        try:  # held open, so that a tower can be read later even if the folder has moved
-            self._weights = safe_open(self.path / WEIGHTS, "pt")
-        except (SafetensorError, OSError) as error:
-            raise UserError(f"{self.path / WEIGHTS} is damaged or missing: {error}") from error
+        self.description, self._tensors = self._published.description, self._published.tensors
+
+    @property
+    def is_published(self) -> bool:
+        """Whether its files are another library's."""
+        return self._published is not None
+
+    @property
+    def weight_files(self) -> list[Path]:
+        return self._tensors.paths
 
     def weights(self, prefix: str = "") -> dict[str, torch.Tensor]:
-        names = [name for name in self._weights.keys() if name.startswith(prefix)]  # noqa: SIM118
-        return {name.removeprefix(prefix): self._weights.get_tensor(name) for name in names}
+        if self._published:
+            found = self._published.weights(prefix)
+        else:
+            found = {name: self._tensors.read(name) for name in self._tensors.names if name.startswith(prefix)}
+        return {name.removeprefix(prefix): value for name, value in found.items() if name.startswith(prefix)}
+
+    def tokenizer_files(self) -> dict[str, str]:
+        """For `Tokenizer.from_files`."""
+        with reading(self.name):
+            if self._published:
+                return self._published.tokenizer_files()
+            names = [name for name in TOKENIZER_FILES if name != "tokenizing.json" or (self.path / name).is_file()]
+            return {name: (self.path / name).read_text(encoding="utf-8") for name in names}
 
     def restore(self, build: Callable[[], Network], prefix: str = "") -> Network:
         with SkipRandomFills():
             network = build()
-        network.load_state_dict(self.weights(prefix), assign=True)
+        try:
+            network.load_state_dict(self.weights(prefix), assign=True)
+        except RuntimeError as error:
+            raise UserError(f"cannot load {self.name}: its weights do not fit its config. {error!s:.400}") from None
         return network.eval()
+
+
+def _stored_description(folder: Path) -> Description:
+    try:
+        stored = json.loads((folder / DESCRIPTION).read_bytes())
+        if stored["format_version"] > FORMAT_VERSION:
+            raise UserError(
+                f"{folder} has format {stored['format_version']}; upgrade queuepretrain, which reads {FORMAT_VERSION}"
+            )
+        return parse_description(stored)
+    except (ValueError, KeyError, TypeError, RecursionError) as error:
+        raise UserError(f"{folder / DESCRIPTION} is damaged, or is from a newer release: {error}") from error
 
 
 class SkipRandomFills(TorchFunctionMode):

@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from queuepretrain.config.pretraining import CaptionConfig, PretrainConfig
 from queuepretrain.models.coca.poolers import PooledImageTower
-from queuepretrain.models.coca.text_decoder import CausalTextTower, MultimodalLayers, TokenHead, at_designated
+from queuepretrain.models.coca.text_decoder import CausalTextTower, MultimodalLayers, TokenHead
 from queuepretrain.models.description import CaptionDescription, CoCaDescription, DualEncoderDescription
 from queuepretrain.models.dual_encoder import DualEncoder
 from queuepretrain.models.fast.packed_layers import Packing
@@ -81,7 +81,7 @@ class CoCa(DualEncoder):
         rows = (targets < 0).argsort(stable=True)[: len(places) - len(mask)]
         return CoCaOutput(
             self.image.projection(self.image.summarise(context)),
-            self.text.projection(at_designated(lower, packing)),
+            self.text.projection(packing.at_last(lower)),
             upper.index_select(0, rows),
             targets[rows],
         )

@@ -41,6 +41,10 @@ class PooledImageTower(ImageTower):
         self.for_decoder = AttentionalPooler(self.width, queries, 2.0) if queries else None
         self.for_embedding = AttentionalPooler(self.width, 1, 0.1) if queries else None
 
+    @property
+    def can_split(self) -> bool:
+        return False
+
     def _pooled_width(self) -> int:
         return self.map_width
 

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from queuepretrain.errors import UserError
+from queuepretrain.models.description import TextDescription
 from queuepretrain.models.fast.attention import attend
 from queuepretrain.models.fast.packed_layers import PACKED_FAMILIES, Layout, Packing, run_layer
 from queuepretrain.models.folder import SkipRandomFills
@@ -19,8 +20,8 @@ ImageKeys = tuple[Tensor, Tensor]  # one layer's keys and values, [B, tokens, he
 class CausalTextTower(TextTower):
     """The designated token follows the last word, in the place of the end token: no caption continues from there."""
 
-    def __init__(self, backbone: Any, max_tokens: int, dim: int, base: str | None = None) -> None:
-        super().__init__(backbone, max_tokens, dim, base)
+    def __init__(self, backbone: Any, description: TextDescription, dim: int) -> None:
+        super().__init__(backbone, description, dim)
         self.designated = nn.Parameter(torch.randn(self.width) * backbone.config.initializer_range)
 
     @classmethod
@@ -38,7 +39,7 @@ class CausalTextTower(TextTower):
         with SkipRandomFills():
             backbone = create_text_backbone(config, None)
         backbone.load_state_dict(whole.backbone.state_dict(), strict=False, assign=True)
-        return cls(backbone, whole.max_tokens, dim, whole.base), list(whole.backbone.encoder.layer[lower:])
+        return cls(backbone, whole.description.changed(pooling="mean"), dim), list(whole.backbone.encoder.layer[lower:])
 
     def states(self, tokens: Tensor, packing: Packing) -> Tensor:
         """[T, width]."""
@@ -48,17 +49,11 @@ class CausalTextTower(TextTower):
 
     def pooled(self, tokens: Tensor, mask: Tensor, places: Tensor | None = None) -> Tensor:
         packing = Packing.of(mask.bool(), places, causal=True)
-        return at_designated(self.states(tokens, packing), packing)
+        return packing.at_last(self.states(tokens, packing))
 
 
 def _is_last(mask: Tensor) -> Tensor:
     return torch.arange(mask.shape[1], device=mask.device) == mask.sum(1, keepdim=True) - 1
-
-
-def at_designated(states: Tensor, packing: Packing) -> Tensor:
-    """[T, width] to [B, width]."""
-    last = packing.slots.view_as(packing.mask).gather(1, packing.mask.sum(1, keepdim=True) - 1)
-    return states.index_select(0, last[:, 0]).float()
 
 
 class CrossAttention(nn.Module):

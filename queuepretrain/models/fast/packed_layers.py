@@ -11,6 +11,11 @@ from queuepretrain.models.fast.linear import linear
 PACKED_FAMILIES = {"bert", "roberta", "xlm-roberta", "camembert"}
 
 
+def can_pack(config: Any) -> bool:
+    """`config` is a transformers text model's."""
+    return config.model_type in PACKED_FAMILIES and not getattr(config, "is_decoder", False)
+
+
 class Layout(Protocol):
     """How a flat list of tokens [T, width] is arranged for attention."""
 
@@ -51,6 +56,11 @@ class Packing(NamedTuple):
 
     def flat(self, tokens: Tensor) -> Tensor:
         return tokens.flatten(0, 1).index_select(0, self.places)
+
+    def at_last(self, tokens: Tensor) -> Tensor:
+        """[B, width]: each text's last token."""
+        last = self.slots.view_as(self.mask).gather(1, self.mask.sum(1, keepdim=True) - 1)
+        return tokens.index_select(0, last[:, 0])
 
     def self_attention(self, attention: Any, qkv: Tensor) -> Tensor:
         query, key, value = self.by_item(qkv).unflatten(2, (3, attention.num_attention_heads, -1)).unbind(2)

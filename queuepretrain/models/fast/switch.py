@@ -9,7 +9,7 @@ from torch import nn
 
 from queuepretrain.models.fast import vit
 from queuepretrain.models.fast.linear import ONEDNN_DTYPES, reroute_linear_layers
-from queuepretrain.models.fast.packed_layers import PACKED_FAMILIES
+from queuepretrain.models.fast.packed_layers import can_pack
 from queuepretrain.models.fast.prepared_weights import PreparedWeights
 
 PLAIN_VARIABLE = "QUEUEPRETRAIN_PLAIN"
@@ -25,7 +25,11 @@ def shortens_vit(backbone: Any) -> bool:
 
 def packs_tokens(config: Any) -> bool:
     """`config` is a transformers text model's."""
-    return _is_on() and config.model_type in PACKED_FAMILIES and not getattr(config, "is_decoder", False)
+    return _is_on() and can_pack(config)
+
+
+def shortens_clip_text() -> bool:
+    return _is_on()
 
 
 def prepare_for_training(network: nn.Module, device: torch.device) -> None:

@@ -35,22 +35,30 @@ def embed(vit: Any, normalised: Tensor) -> Tensor:
     return vit.norm_pre(vit.patch_drop(vit._pos_embed(layer.norm(tokens))))
 
 
-def pooled(vit: Any, normalised: Tensor, run: RunBlock) -> Tensor:
-    """[B, width]. The last block runs only for the tokens that are pooled."""
+def states(vit: Any, normalised: Tensor, blocks: int, run: RunBlock) -> Tensor:
+    """[B, prefix + N, width], after the first `blocks` blocks."""
     tokens = embed(vit, normalised)
-    *lower, last = vit.blocks
-    for layer in lower:
+    for layer in list(vit.blocks)[:blocks]:
         tokens = run(block, layer, tokens)
-    tokens = run(block, last, tokens, vit.num_prefix_tokens if vit.global_pool == "token" else None)
+    return tokens
+
+
+def pooled_from(vit: Any, tokens: Tensor, blocks: int, run: RunBlock) -> Tensor:
+    """[B, width], from the states after `blocks` blocks. The last block runs only for the tokens that are pooled."""
+    pooled_tokens = vit.num_prefix_tokens if vit.global_pool == "token" else None
+    upper = list(vit.blocks)[blocks:]
+    for layer in upper:
+        tokens = run(block, layer, tokens, pooled_tokens if layer is upper[-1] else None)
     return vit.forward_head(vit.norm(tokens), pre_logits=True)
+
+
+def pooled(vit: Any, normalised: Tensor, run: RunBlock) -> Tensor:
+    return pooled_from(vit, embed(vit, normalised), 0, run)
 
 
 def patches(vit: Any, normalised: Tensor, run: RunBlock) -> Tensor:
     """[B, N, width]."""
-    tokens = embed(vit, normalised)
-    for layer in vit.blocks:
-        tokens = run(block, layer, tokens)
-    return vit.norm(tokens[:, vit.num_prefix_tokens :])
+    return vit.norm(states(vit, normalised, len(vit.blocks), run)[:, vit.num_prefix_tokens :])
 
 
 def block(layer: Any, tokens: Tensor, keep: int | None = None) -> Tensor:

@@ -7,6 +7,7 @@ import torch
 from timm.models import group_parameters
 from torch import Tensor, nn
 
+from queuepretrain.config.preprocessing import Preprocessing
 from queuepretrain.config.pretraining import ImageConfig
 from queuepretrain.errors import UserError
 from queuepretrain.models.description import ImageDescription
@@ -53,6 +54,14 @@ class ImageTower(Tower):
     @property
     def size(self) -> tuple[int, int]:
         return self.description.size
+
+    @property
+    def preprocessing(self) -> Preprocessing:
+        return self.description.preprocessing
+
+    @property
+    def can_split(self) -> bool:
+        return self.patch_size is not None and self.frames == 1
 
     @property
     def frames(self) -> int:
@@ -135,6 +144,12 @@ class ImageTower(Tower):
             return self.run_blocks(pixels)
         each = self.run_blocks(_stills(pixels)).unflatten(0, (-1, frames)).float()
         return each.mean(1) if self.frames == 1 else each.mean(1) + self.trend(each)
+
+    def states_below(self, blocks: int, pixels: Tensor) -> Tensor:
+        return vit.states(self.backbone, self.normalise(pixels), blocks, self.run_block)
+
+    def pooled_from(self, blocks: int, states: Tensor, mask: Tensor | None = None) -> Tensor:
+        return vit.pooled_from(self.backbone, states.float(), blocks, self.run_block)
 
     def trend(self, frames: Tensor) -> Tensor:
         """A learned map of how features [B, F, ...] change over time, without which left would look like right."""

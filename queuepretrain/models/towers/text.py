@@ -12,9 +12,9 @@ from torch.nn import functional
 
 from queuepretrain.config.pretraining import TextConfig
 from queuepretrain.errors import UserError
-from queuepretrain.models.description import TextDescription
+from queuepretrain.models.description import Pooling, TextDescription
 from queuepretrain.models.fast import switch
-from queuepretrain.models.fast.packed_layers import Layout, Packing, run_layer
+from queuepretrain.models.fast.packed_layers import Packing, can_pack, run_layer
 from queuepretrain.models.towers.tower import Projection, Tower
 
 DROPOUT_KEYS = ("hidden_dropout_prob", "attention_probs_dropout_prob", "dropout", "attention_dropout")
@@ -23,19 +23,22 @@ DROPOUT_KEYS = ("hidden_dropout_prob", "attention_probs_dropout_prob", "dropout"
 class TextTower(Tower):
     """Takes `tokens` and `mask` [B, L], padded on the right, and `places` [T], the real tokens' flat positions."""
 
-    def __init__(self, backbone: Any, max_tokens: int, dim: int, base: str | None = None) -> None:
+    def __init__(self, backbone: Any, description: TextDescription, dim: int) -> None:
         super().__init__()
-        self.backbone, self.base = backbone, base
+        self.backbone, self.base, self.pooling = backbone, description.base, description.pooling
         config = backbone.config
-        self.width = config.hidden_size
+        self.width = self._pooled_width()
         if dim:
             self.projection = Projection(self.width, dim)
         self.is_packed = switch.packs_tokens(config)
         positions = getattr(getattr(backbone, "embeddings", None), "position_embeddings", None)
         padding = getattr(positions, "padding_idx", None)
         self.first_position = 0 if padding is None else padding + 1  # RoBERTa counts from after its pad id
-        self.limit_tokens(max_tokens)
+        self.limit_tokens(description.max_tokens)
         self.word_table.sparse = True  # a step touches only the rows that it reads
+
+    def _pooled_width(self) -> int:
+        return self.backbone.config.hidden_size
 
     @classmethod
     def from_config(cls, config: TextConfig, dim: int) -> Self:
@@ -50,17 +53,22 @@ class TextTower(Tower):
         except Exception as error:  # transformers and the hub client raise a dozen unrelated types
             raise UserError(f"cannot build the text model '{config.model}': {error}") from error
         is_published = config.pretrained and not Path(config.model).exists()
-        return cls(backbone.train(), config.max_tokens, dim, config.model if is_published else None)
+        base = config.model if is_published else None
+        return cls(backbone.train(), TextDescription(config={}, max_tokens=config.max_tokens, base=base), dim)
 
     @classmethod
     def from_description(cls, description: TextDescription, dim: int) -> Self:
         architecture = transformers.AutoConfig.for_model(**description.config)
-        return cls(create_text_backbone(architecture, None), description.max_tokens, dim, description.base)
+        return cls(create_text_backbone(architecture, None), description, dim)
 
     @property
     def description(self) -> TextDescription:
         config = {key: value for key, value in self.backbone.config.to_dict().items() if not key.startswith("_")}
-        return TextDescription(config=config, max_tokens=self.max_tokens, base=self.base)
+        return TextDescription(config=config, max_tokens=self.max_tokens, base=self.base, pooling=self.pooling)
+
+    @property
+    def can_split(self) -> bool:
+        return can_pack(self.backbone.config)
 
     @property
     def word_table(self) -> nn.Embedding:
@@ -91,14 +99,22 @@ class TextTower(Tower):
         return self.projection(self.pooled(tokens, mask, places))
 
     def pooled(self, tokens: Tensor, mask: Tensor, places: Tensor | None = None) -> Tensor:
-        """The mean over real tokens. Without `places`, the transformers model itself runs, on the padded batch."""
+        """Without `places`, the transformers model itself runs, on the padded batch."""
         if self.is_packed and places is not None:
-            packing = Packing.of(mask, places)
-            words = self.embed(self.words(packing.flat(tokens)), packing.positions())
-            hidden = packing.by_item(self.run_blocks(words, packing))
+            packing = self._packing(mask, places)
+            hidden = packing.by_item(self.run_blocks(self._embedded(tokens, packing), packing))
         else:
             hidden = self.run_block(lambda: self.backbone(input_ids=tokens, attention_mask=mask.long())[0])
-        return (hidden.float() * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)
+        return pool(hidden, mask, self.pooling)
+
+    def states_below(self, blocks: int, tokens: Tensor, mask: Tensor, places: Tensor | None = None) -> Tensor:
+        packing = self._packing(mask, places)
+        return packing.by_item(self._run_layers(slice(blocks), self._embedded(tokens, packing), packing))
+
+    def pooled_from(self, blocks: int, states: Tensor, mask: Tensor | None) -> Tensor:
+        assert mask is not None
+        packing = self._packing(mask, mask.flatten().nonzero()[:, 0])
+        return self._pooled_above(blocks, packing.flat(states).float(), packing)
 
     def words(self, tokens: Tensor) -> Tensor:
         # Not the module itself: filtering its padding index out of a sparse gradient would wait for the GPU.
@@ -110,11 +126,38 @@ class TextTower(Tower):
         hidden = hidden + embeddings.position_embeddings(positions + self.first_position)
         return embeddings.dropout(embeddings.LayerNorm(hidden))
 
-    def blocks(self, hidden: Tensor, layout: Layout) -> Tensor:
+    def blocks(self, hidden: Tensor, packing: Packing) -> Tensor:
         """[T, width] in and out."""
-        for layer in self.backbone.encoder.layer:
-            hidden = self.run_block(run_layer, layer, hidden, layout)
+        return self._run_layers(slice(None), hidden, packing)
+
+    def _packing(self, mask: Tensor, places: Tensor | None) -> Packing:
+        return Packing.of(mask, places)
+
+    def _embedded(self, tokens: Tensor, packing: Packing) -> Tensor:
+        return self.embed(self.words(packing.flat(tokens)), packing.positions())
+
+    def _run_layers(self, span: slice, hidden: Tensor, packing: Packing) -> Tensor:
+        for layer in list(self.backbone.encoder.layer)[span]:
+            hidden = self.run_block(run_layer, layer, hidden, packing)
         return hidden
+
+    def _pooled_above(self, blocks: int, hidden: Tensor, packing: Packing) -> Tensor:
+        hidden = self._run_layers(slice(blocks, None), hidden, packing)
+        return pool(packing.by_item(hidden), packing.mask, self.pooling)
+
+
+def pool(hidden: Tensor, mask: Tensor, pooling: Pooling) -> Tensor:
+    """[B, L, width] to [B, width], over the real tokens."""
+    hidden = hidden.float()
+    match pooling:
+        case "mean":
+            return (hidden * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)
+        case "first":
+            return hidden[:, 0]
+        case "last":
+            return hidden[torch.arange(hidden.shape[0], device=hidden.device), mask.sum(1) - 1]
+        case "max":
+            return hidden.masked_fill(mask[..., None] == 0, -torch.inf).amax(1)
 
 
 def create_text_backbone(architecture: Any, source: str | None) -> Any:

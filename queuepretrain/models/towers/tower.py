@@ -92,6 +92,19 @@ class Tower(nn.Module):
         """[B, width]: the features ahead of the projection."""
         raise NotImplementedError
 
+    @property
+    def can_split(self) -> bool:
+        """Whether it has `states_below` and `pooled_from`."""
+        return False
+
+    def states_below(self, blocks: int, *inputs: Any, **named: Any) -> Tensor:
+        """[B, L, hidden width]: the states after the first `blocks` blocks. Those at padding mean nothing."""
+        raise NotImplementedError
+
+    def pooled_from(self, blocks: int, states: Tensor, mask: Tensor | None) -> Tensor:
+        """The rest of `pooled`, from `states_below(blocks, ...)` in any float type. Texts need their `mask` [B, L]."""
+        raise NotImplementedError
+
     def blocks(self, *inputs: Any) -> Tensor:
         """The dense part of `pooled`, which is what can be compiled."""
         raise NotImplementedError

@@ -1,0 +1,104 @@
+"""From a hub name to a folder in the Hugging Face cache."""
+
+import logging
+import re
+from pathlib import Path
+
+from queuepretrain.errors import UserError
+from queuepretrain.models.published.source import read_json
+
+log = logging.getLogger(__name__)
+
+PROBE_SECONDS = 5
+TOKENIZER = ("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json")
+PROCESSOR = ("preprocessor_config.json", "processor_config.json")
+# For each layout: the file that marks it, its weights, and its other files. Nothing else is downloaded.
+LAYOUTS = (
+    ("model.json", "model.safetensors", (*TOKENIZER, "tokenizing.json", "README.md")),
+    ("open_clip_config.json", "open_clip_model.safetensors", TOKENIZER),
+    ("config.json", "model.safetensors", (*TOKENIZER, *PROCESSOR)),
+)
+
+
+def hub_name(name: str) -> str | None:
+    """`name` if it reads as owner/model and cannot be meant as a path: `runs/typo` is one, where `runs` exists."""
+    if name.startswith("hf-hub:"):
+        return name.removeprefix("hf-hub:")
+    is_shaped_so = re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name)
+    return name if is_shaped_so and not Path(name).parent.exists() else None
+
+
+def hub_folder(name: str) -> Path:
+    """A whole copy in the cache is used as it is, so a run that resumes gets the weights that it began with."""
+    from huggingface_hub import errors
+
+    try:
+        return _cached(name) or _downloaded(name)
+    except errors.GatedRepoError:
+        reason = "its hub repository is gated: accept its terms there, and set HF_TOKEN"
+    except (errors.RepositoryNotFoundError, errors.HFValidationError):
+        reason = "there is no such folder, and no such model on the hub"
+    except UserError:
+        raise
+    except Exception as error:  # the hub client and its transport raise a dozen unrelated types
+        reason = f"there is no such folder, and the hub did not give it ({str(error).partition(chr(10))[0][:200]})"
+    raise UserError(f"cannot load {name}: {reason}")
+
+
+def _cached(name: str) -> Path | None:
+    from huggingface_hub import try_to_load_from_cache
+
+    for marker, weights, others in LAYOUTS:
+        found = try_to_load_from_cache(name, marker)
+        if isinstance(found, str):
+            folder = Path(found).parent
+            # Another program may have fetched only some of the files. The cache also notes those that do not exist.
+            is_known = {file: try_to_load_from_cache(name, file) is not None for file in others}
+            has_others = is_known["tokenizer.json"] and is_known.get(PROCESSOR[0], True)
+            if has_others and all((folder / file).is_file() for file in _weight_files(folder, weights)):
+                return folder
+    return None
+
+
+def _downloaded(name: str) -> Path:
+    has_marker = False
+    for marker, weights, others in LAYOUTS:
+        if not _exists(name, marker):
+            continue
+        has_marker = True
+        log.info("fetching %s from the hub", name)
+        found = _fetch(name, marker)
+        assert found
+        for file in others:
+            _fetch(name, file)
+        if _fetch(name, weights) or _fetch(name, weights + ".index.json"):
+            for shard in _weight_files(found.parent, weights):
+                _fetch(name, shard)
+            return found.parent
+    lacks = "safetensors weights, and pickled ones can run code" if has_marker else "model that loads here"
+    raise UserError(f"cannot load {name}: there is no such folder, and the hub has under that name no {lacks}")
+
+
+def _weight_files(folder: Path, weights: str) -> list[str]:
+    index = folder / f"{weights}.index.json"
+    return sorted(set(read_json(index)["weight_map"].values())) if index.is_file() else [weights]
+
+
+def _exists(name: str, file: str) -> bool:
+    """One try with a short wait, where a download would keep trying for minutes."""
+    from huggingface_hub import errors, get_hf_file_metadata, hf_hub_url
+
+    try:
+        get_hf_file_metadata(hf_hub_url(name, file), timeout=PROBE_SECONDS)
+    except errors.RemoteEntryNotFoundError:
+        return False
+    return True
+
+
+def _fetch(name: str, file: str) -> Path | None:
+    from huggingface_hub import errors, hf_hub_download
+
+    try:
+        return Path(hf_hub_download(name, file))
+    except errors.RemoteEntryNotFoundError:
+        return None
