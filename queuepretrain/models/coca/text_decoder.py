@@ -52,6 +52,10 @@ class CausalTextTower(TextTower):
         return packing.at_last(self.states(tokens, packing))
 
 
+def at_designated(states: Tensor, packing: Packing) -> Tensor:
+    return packing.at_last(states)
+
+
 def _is_last(mask: Tensor) -> Tensor:
     return torch.arange(mask.shape[1], device=mask.device) == mask.sum(1, keepdim=True) - 1
 

@@ -9,7 +9,7 @@ from queuepretrain.models.published.source import Json, UnsupportedError, read_j
 
 FILTERS: tuple[Filter, ...] = get_args(Filter)
 HALF = [0.5, 0.5, 0.5]
-_SQUASHED = {"size": 224, "crop_size": 224, "do_center_crop": False, "resample": 3}
+_SQUASHED: Json = {"size": 224, "crop_size": 224, "do_center_crop": False, "resample": 3}
 _SQUASHED |= {"image_mean": HALF, "image_std": HALF, "is_square": True}
 _CROPPED = _SQUASHED | {"do_center_crop": True, "image_mean": OPENAI_MEAN, "image_std": OPENAI_STD, "is_square": False}
 # What each class assumes where its file is silent. `is_square`: whether a bare size is both sides or the shorter.

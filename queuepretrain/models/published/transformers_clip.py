@@ -53,7 +53,7 @@ def read_transformers_clip(folder: Path, base: str | None) -> Published:
         )
     tensors = Tensors(folder / WEIGHTS)
     image = _image(folder, family, _section(config, "vision", VISION[family]), base)
-    settings = _section(config, "text", TEXT[family]) | {"bos_token_id": None}
+    settings: Json = _section(config, "text", TEXT[family]) | {"bos_token_id": None}
     if family == "clip":
         dim = config.get("projection_dim", CLIP_DIM)
         settings |= {"model_type": CLIP_TEXT, "projection_dim": dim}
@@ -83,11 +83,8 @@ def links_of(family: str, image_depth: int, text_depth: int) -> list[Link]:
         image += names.under("attn_pool.", "head.", names.tensor("latent", "probe") + names.layers(POOLING_HEAD))
         text += names.layers({"head": "head"})
         top = []
-    return (
-        names.under("image.backbone.", "vision_model.", image)
-        + names.under("text.backbone.", "text_model.", text)
-        + top
-    )
+    image = names.under("image.backbone.", "vision_model.", image)
+    return image + names.under("text.backbone.", "text_model.", text) + top
 
 
 def _section(config: Json, side: str, defaults: Json) -> Json:

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from queuepretrain.models.description import CLIP_TEXT, SIGLIP_TEXT, TextDescription
 from queuepretrain.models.fast import clip_text, switch
-from queuepretrain.models.fast.packed_layers import Packing
+from queuepretrain.models.fast.packed_layers import Layout, Packing
 from queuepretrain.models.towers.text import TextTower, pool
 
 
@@ -33,8 +33,10 @@ class ClipTextTower(TextTower):
         hidden = self.run_block(lambda: self.backbone(input_ids=tokens).last_hidden_state)
         return self._head(pool(hidden, mask, "last"))
 
-    def blocks(self, hidden: Tensor, packing: Packing) -> Tensor:
-        return self._pooled_above(0, hidden, packing)
+    def blocks(self, hidden: Tensor, layout: Layout) -> Tensor:
+        """[T, width] to the pooled features."""
+        assert isinstance(layout, Packing)
+        return self._pooled_above(0, hidden, layout)
 
     def _packing(self, mask: Tensor, places: Tensor | None) -> Packing:
         return Packing.of(mask, places, causal=True) if self.is_causal else Packing.of(mask, None)
@@ -42,9 +44,9 @@ class ClipTextTower(TextTower):
     def embed(self, words: Tensor, positions: Tensor) -> Tensor:
         return words + self.backbone.embeddings.position_embedding(positions)
 
-    def _run_layers(self, span: slice, hidden: Tensor, packing: Packing) -> Tensor:
+    def _run_layers(self, span: slice, hidden: Tensor, layout: Layout) -> Tensor:
         for layer in list(self.backbone.encoder.layers)[span]:
-            hidden = self.run_block(clip_text.block, layer, hidden, packing)
+            hidden = self.run_block(clip_text.block, layer, hidden, layout)
         return hidden
 
     def _pooled_above(self, blocks: int, hidden: Tensor, packing: Packing) -> Tensor:

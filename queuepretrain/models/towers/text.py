@@ -12,9 +12,9 @@ from torch.nn import functional
 
 from queuepretrain.config.pretraining import TextConfig
 from queuepretrain.errors import UserError
-from queuepretrain.models.description import Pooling, TextDescription
+from queuepretrain.models.description import SIGLIP_TEXT, Pooling, TextDescription
 from queuepretrain.models.fast import switch
-from queuepretrain.models.fast.packed_layers import Packing, can_pack, run_layer
+from queuepretrain.models.fast.packed_layers import Layout, Packing, can_pack, run_layer
 from queuepretrain.models.towers.tower import Projection, Tower
 
 DROPOUT_KEYS = ("hidden_dropout_prob", "attention_probs_dropout_prob", "dropout", "attention_dropout")
@@ -126,9 +126,9 @@ class TextTower(Tower):
         hidden = hidden + embeddings.position_embeddings(positions + self.first_position)
         return embeddings.dropout(embeddings.LayerNorm(hidden))
 
-    def blocks(self, hidden: Tensor, packing: Packing) -> Tensor:
+    def blocks(self, hidden: Tensor, layout: Layout) -> Tensor:
         """[T, width] in and out."""
-        return self._run_layers(slice(None), hidden, packing)
+        return self._run_layers(slice(None), hidden, layout)
 
     def _packing(self, mask: Tensor, places: Tensor | None) -> Packing:
         return Packing.of(mask, places)
@@ -136,9 +136,9 @@ class TextTower(Tower):
     def _embedded(self, tokens: Tensor, packing: Packing) -> Tensor:
         return self.embed(self.words(packing.flat(tokens)), packing.positions())
 
-    def _run_layers(self, span: slice, hidden: Tensor, packing: Packing) -> Tensor:
+    def _run_layers(self, span: slice, hidden: Tensor, layout: Layout) -> Tensor:
         for layer in list(self.backbone.encoder.layer)[span]:
-            hidden = self.run_block(run_layer, layer, hidden, packing)
+            hidden = self.run_block(run_layer, layer, hidden, layout)
         return hidden
 
     def _pooled_above(self, blocks: int, hidden: Tensor, packing: Packing) -> Tensor:
@@ -161,7 +161,10 @@ def pool(hidden: Tensor, mask: Tensor, pooling: Pooling) -> Tensor:
 
 
 def create_text_backbone(architecture: Any, source: str | None) -> Any:
-    model_class = transformers.MODEL_MAPPING[type(architecture)]
+    if architecture.model_type == SIGLIP_TEXT:  # AutoModel does not list it
+        model_class = transformers.SiglipTextModel
+    else:
+        model_class = transformers.MODEL_MAPPING[type(architecture)]
     has_pooler = "add_pooling_layer" in inspect.signature(model_class.__init__).parameters
     options = {"add_pooling_layer": False} if has_pooler else {}
     if source is None:
