@@ -3,6 +3,7 @@
 import argparse
 
 from queuepretrain import __version__
+from queuepretrain.formats.names import FORMAT_NAMES
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -37,11 +38,11 @@ def build_parser() -> argparse.ArgumentParser:
 
     embed = _model_verb(verbs, "embed", "write a unit vector for each row's image and text")
     _add_data(embed)
-    embed.add_argument("--out", required=True, metavar="X.npz")
+    embed.add_argument("--out", required=True, metavar="X.npz|X.parquet")
     embed.add_argument("--keep-going", action="store_true", help="give unreadable images rows of NaN")
 
     search = _model_verb(verbs, "search", "find the images that best match a text or an image")
-    _add_data(search, "a table, a folder, shards, or the .npz of `embed`")
+    _add_data(search, "a table, a folder, shards, or a file of `embed`")
     query = search.add_mutually_exclusive_group(required=True)
     query.add_argument("--text")
     query.add_argument("--image", metavar="FILE")
@@ -66,7 +67,7 @@ def build_parser() -> argparse.ArgumentParser:
 
     export = _verb(verbs, "export", "write a model for another library, and check it there")
     export.add_argument("run", metavar="RUN", help="a run folder or a model folder")
-    export.add_argument("--to", required=True, choices=["timm", "transformers", "open_clip", "onnx"])
+    export.add_argument("--to", required=True, choices=FORMAT_NAMES)
     export.add_argument("--out", required=True, metavar="DIR")
 
     _add_data_verbs(
@@ -77,9 +78,12 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def _add_data_verbs(data: argparse._SubParsersAction) -> None:
-    check = _verb(data, "check", "report what is wrong with a set; exit 1 if anything is", "check_data")
+    check = _verb(data, "check", "report what training would read; exit 1 if anything is wrong", "check_data")
     _add_data(check)
     check.add_argument("--val", metavar="DATA", help="also check this set, and that it shares no image")
+    check.add_argument("--task", choices=["classification", "detection", "segmentation", "vqa"], help="read it as `finetune` would")
+    check.add_argument("--classes", nargs="+", metavar="NAME", help="as data.classes, with --task")
+    check.add_argument("--ignore-index", metavar="N", help="as data.ignore_index, with --task")
 
     pack = _verb(data, "pack", "write a set as shuffled, resized webdataset shards", "pack_data")
     _add_data(pack)
@@ -111,7 +115,7 @@ def _add_server_verbs(verbs: argparse._SubParsersAction) -> None:
     submit.add_argument("--preset", metavar="NAME", help="default: the server's first")
     submit.add_argument("--job", metavar="ID", help="re-attach to this job, in place of DATA")
     submit.add_argument("--name", help="to show in the list of jobs")
-    submit.add_argument("--to", choices=["model", "timm", "transformers", "open_clip", "onnx"], help="default: model")
+    submit.add_argument("--to", choices=FORMAT_NAMES, help="default: model")
     submit.epilog = "Then settings as key=value: data.val=val.csv train.steps=500, or task=detection init=JOB_ID"
 
 
@@ -137,7 +141,7 @@ def _add_settings(verb: argparse.ArgumentParser) -> None:
     verb.epilog = "Then settings as key=value, such as: data.train=pairs.csv out=runs/a queue.size=4096"
 
 
-def _add_data(verb: argparse.ArgumentParser, kinds: str = "a table, a folder, a COCO file or shards") -> None:
+def _add_data(verb: argparse.ArgumentParser, kinds: str = "a table, a folder, Parquet, shards, a pattern or a URL") -> None:
     verb.add_argument("data", metavar="DATA", help=kinds)
     _add_reading(verb, ("image", "text", "label"))
     verb.add_argument("--max-skipped", metavar="SHARE", help="of unreadable images; default: 0.1")

@@ -1,60 +1,70 @@
-"""A job's data as one tar, made while it is sent. Tables are read here, and rewritten to name files within it."""
+"""A job's data, gathered for upload. Tables are read here as training reads them, and name files within the upload."""
 
 import json
 import os
-import tarfile
-from collections.abc import Iterator
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from queuepretrain.config.data import ReadConfig
+from queuepretrain.client.archive import Archive
+from queuepretrain.config.data import MEDIA_SUFFIXES, Data, ReadConfig, as_source
 from queuepretrain.config.loader import Settings, validate
 from queuepretrain.config.pretraining import ClickConfig
-from queuepretrain.data import tables
-from queuepretrain.data.annotations.questions import read_questions
+from queuepretrain.data import remote, tables
 from queuepretrain.data.clicks.links import SIDES, click_tables
-from queuepretrain.data.images import find_images
+from queuepretrain.data.layout.image_paths import resolve_images
+from queuepretrain.data.layout.walk import find_images, walk
+from queuepretrain.data.refs import ImageFile
+from queuepretrain.data.shards.finding import STATS
 from queuepretrain.data.skips import Skips
-from queuepretrain.data.sources.labels import label_column
-from queuepretrain.data.sources.rows import read_rows, resolve_images
-from queuepretrain.data.sources.shards import find_shards
+from queuepretrain.data.sources.base import Source
+from queuepretrain.data.sources.captions import captioned_columns
+from queuepretrain.data.sources.labels import labelled_columns, question_columns
+from queuepretrain.data.sources.recognise import open_source, part_to_score, training_and_validation
 from queuepretrain.errors import NoCaptionsError, UserError
 
-CHUNK = 2**20
 COLUMNS = ("image_column", "text_column", "label_column")
+SPATIAL_TASKS = ("detection", "segmentation")
+
+Parts = dict[str, Source]  # by the name of the split
 
 
-class Bundle:
+class Bundle(Archive):
     def __init__(self) -> None:
-        self.members: dict[str, Path | bytes] = {}
+        super().__init__()
         self._folders: dict[Path, str] = {}
+        self._stored: dict[ImageFile, str] = {}
+        self._classes: list[str] | None = None
 
     def take(self, settings: Settings, is_clicks: bool) -> Settings:
-        """Adds the files that `settings` name, and gives the settings that name them in the upload."""
-        sent = dict(settings)
+        """Adds the data that `settings` name, and gives the settings that name it in the upload."""
+        sent, task = dict(settings), settings.get("task")
         keys = [key for key in settings if key in ("data.train", "data.val") or key.endswith(".path")]
-        for key in (key for key in keys if settings[key]):
-            prefix, source = key.rpartition(".")[0], Path(settings[key]).expanduser().absolute()
+        for number, key in enumerate(keys):
+            if settings[key] is None or isinstance(settings[key], str) and not settings[key]:
+                continue
+            prefix, data = key.rpartition(".")[0], as_source(settings[key])
             given = {name: settings.get(f"{prefix}.{name}") for name in (*COLUMNS, "image_root")}
             reading = validate(ReadConfig, given | {"encoding": settings.get("data.encoding") or "utf-8"})
-            name = f"set{keys.index(key)}"
             if is_clicks and key == "data.train":
-                sent[key] = self._add_clicks(source, reading, settings)
-            elif shards := (not source.is_dir() and find_shards(source)):
-                if missing := [shard.location for shard in shards if not os.path.exists(shard.location)]:
-                    raise UserError(f"{missing[0]} does not exist")
-                self.members |= {f"{name}/{number:06}.tar": Path(shard.location) for number, shard in enumerate(shards)}
-                sent[key] = name
-            elif source.is_dir() or source.suffix.lower() in (".yaml", ".yml"):
-                sent[key] = self._add_folder(source)
-            elif source.is_file():
-                sent[key] = self._add_table(source, name, reading, settings.get("task"))
+                sent[key] = self._add_clicks(data, reading, settings)
+            elif isinstance(data, Path) and data.is_dir():
+                sent[key] = self._add_folder(data)
+            elif task in SPATIAL_TASKS:
+                sent[key] = self._add_annotations(data, f"set{number}", reading)
             else:
-                raise UserError(f"{source} does not exist")
+                sent[key] = self._add_source(data, f"set{number}", reading, task, key)
+        if task == "classification" and self._classes and not sent.get("data.classes"):
+            sent["data.classes"] = self._classes
         return {key: value for key, value in sent.items() if key not in ("data.image_root", "clicks.queries")}
 
-    def _name_of(self, image: str) -> str:
+    def _name_of(self, image: ImageFile) -> str:
         """A missing file keeps its row, for the server to count."""
+        if not isinstance(image, str):
+            suffix = next((suffix for suffix in MEDIA_SUFFIXES if str(image).lower().endswith(suffix)), "")
+            name = self._stored.setdefault(image, f"stored/{len(self._stored)}{suffix}")
+            self.members[name] = image
+            return name
         if not image:
             return ""
         path = Path(image)
@@ -65,55 +75,86 @@ class Bundle:
             self.members |= {f"{name}/{frame.relative_to(path).as_posix()}": frame for frame in find_images(path)}
         return name
 
-    def _add_folder(self, source: Path) -> str:
-        folder = source if source.is_dir() else source.parent
+    def _add_folder(self, folder: Path) -> str:
         name = self._folders.setdefault(folder / "*", f"folder{len(self._folders)}")
-        for parent, folders, files in os.walk(folder, followlinks=True):
-            folders[:] = [inner for inner in folders if not inner.startswith(".")]
-            paths = [Path(parent, file) for file in files if not file.startswith(".")]
-            self.members |= {f"{name}/{p.relative_to(folder).as_posix()}": p for p in paths if p.is_file()}
-        return name if source.is_dir() else f"{name}/{source.name}"
-
-    def _add_records(self, name: str, columns: dict[str, Any], image_columns: tuple[str, ...]) -> str:
-        columns |= {key: [self._name_of(str(image)) for image in columns[key]] for key in image_columns}
-        rows = (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
-        self.members[name] = "\n".join(map(json.dumps, rows)).encode()
+        paths = [path for path in map(Path, walk(folder)) if path.is_file()]
+        self.members |= {f"{name}/{path.relative_to(folder).as_posix()}": path for path in paths}
         return name
 
-    def _add_table(self, source: Path, name: str, reading: ReadConfig, task: str | None) -> str:
-        """Only the columns that training reads are sent, under the names that the settings give."""
-        image, text, label = reading.image_column or "image", reading.text_column, reading.label_column or "label"
-        if task in ("detection", "segmentation"):
-            return self._add_coco(source, name, reading)
-        if task == "vqa":
-            cells = zip(*read_questions(source, reading), strict=True)
-            return self._add_records(
-                f"{name}.jsonl", dict(zip((image, text or "question", label), cells, strict=True)), (image,)
-            )
-        if not task and not reading.label_column:
-            try:
-                images, texts = read_rows(source, reading, Skips())
-                return self._add_records(f"{name}.jsonl", {image: images, text or "caption": texts}, (image,))
-            except NoCaptionsError:
-                if not tables.has_columns(source, [label_column(None)], reading.encoding):
-                    raise
-        columns = [tables.image_column(reading.image_column), label_column(reading.label_column)]
-        table = tables.read_table(source, columns, reading.encoding)
-        images = resolve_images(table["image"], source, reading.image_root)
-        return self._add_records(f"{name}.jsonl", {image: images, label: table["label"]}, (image,))
+    def _add_records(self, name: str, columns: dict[str, Any], image_columns: Sequence[str]) -> str:
+        columns |= {key: [self._name_of(image) for image in columns[key]] for key in image_columns}
+        rows = (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
+        return self.add_text(name, "\n".join(json.dumps(row, default=str) for row in rows))
 
-    def _add_coco(self, source: Path, name: str, reading: ReadConfig) -> str:
+    def _add_source(self, data: Data, name: str, reading: ReadConfig, task: str | None, key: str) -> str:
+        """Only the parts and the columns that training reads are sent."""
+
+        def add(columns: list[tables.Column]) -> str:
+            source = open_source(data, reading, Skips(reading.max_skipped), columns)
+            if key == "data.val":
+                parts = {"val": part_to_score(source)}
+            else:
+                train, val = training_and_validation(source, key == "data.train")
+                parts = {"train": train, "val": val} if val else {"train": train}
+            shards = [shard.location for part in parts.values() for shard in part.shards()]
+            is_whole = all(part.shards() for part in parts.values()) and not any(map(remote.is_url, shards))
+            if is_whole and columns[1].role == "text" and task is None:
+                return self._add_shards(name, parts)
+            return self._add_rows(f"{name}.jsonl", parts, columns)
+
+        if task == "vqa":
+            return add(question_columns(reading))
+        if task or reading.label_column:
+            return add(labelled_columns(reading))
         try:
-            coco = tables.read_json(source, reading.encoding)[0] if source.suffix.lower() == ".json" else {}
-            paths = resolve_images([entry["file_name"] for entry in coco["images"]], source, reading.image_root)
+            return add(captioned_columns(reading))
+        except NoCaptionsError:
+            if not key.endswith(".path"):
+                raise
+            return add(labelled_columns(reading))
+
+    def _add_shards(self, name: str, parts: Parts) -> str:
+        for split, part in parts.items():
+            for number, shard in enumerate(part.shards()):
+                if not os.path.exists(shard.location):
+                    raise UserError(f"{shard.location} does not exist")
+                self.members[f"{name}/{split}/{number:06}.tar"] = Path(shard.location)
+                if shard.samples is not None:
+                    self.add_text(f"{name}/{split}/{number:06}{STATS}", json.dumps({"successes": shard.samples}))
+        return name
+
+    def _add_rows(self, name: str, parts: Parts, columns: list[tables.Column]) -> str:
+        """Under the names that the settings give."""
+        names = {column.role: column.chosen or column.usual_names[0] for column in columns}
+        cells: dict[str, list[Any]] = {title: [] for title in (*names.values(), "split")}
+        for split, part in parts.items():
+            rows = part.rows()
+            self._classes = self._classes or rows.classes
+            cells["split"] += [split] * len(rows)
+            for role, title in names.items():
+                cells[title] += rows.cells.get(role) or [""] * len(rows)
+        return self._add_records(name, cells, [names["image"]])
+
+    def _add_annotations(self, data: Data, name: str, reading: ReadConfig) -> str:
+        if not isinstance(data, Path):
+            raise UserError(f"{data}: to submit boxes or masks, name a file or a folder")
+        if not data.is_file():
+            raise UserError(f"{data} does not exist")
+        if data.suffix.lower() == ".parquet":
+            self.members[f"{name}.parquet"] = data
+            return f"{name}.parquet"
+        if data.suffix.lower() != ".json":
+            return f"{self._add_folder(data.parent)}/{data.name}"
+        try:
+            coco = tables.read_json(data, reading.encoding)[0]
+            paths = resolve_images([entry["file_name"] for entry in coco["images"]], data, reading.image_root)
         except (KeyError, IndexError, TypeError):
-            raise UserError(f"{source} is not a COCO file: for other formats, submit the set's folder") from None
+            raise UserError(f"{data} is not a COCO file: for other formats, submit the set's folder") from None
         for entry, path in zip(coco["images"], paths, strict=True):
             entry["file_name"] = self._name_of(path)
-        self.members[f"{name}.json"] = json.dumps(coco).encode()
-        return f"{name}.json"
+        return self.add_text(f"{name}.json", json.dumps(coco))
 
-    def _add_clicks(self, source: Path, reading: ReadConfig, settings: Settings) -> str:
+    def _add_clicks(self, source: Data, reading: ReadConfig, settings: Settings) -> str:
         """A log is counted here, so that no search id leaves this machine."""
         own = {key.removeprefix("clicks."): value for key, value in settings.items() if key.startswith("clicks.")}
         linked, asked = click_tables(source, reading, validate(ClickConfig, own))
@@ -121,35 +162,3 @@ class Bundle:
         if asked["image"]:
             self._add_records("clicks.queries.jsonl", asked, ("image",))
         return "clicks.jsonl"
-
-    @property
-    def size(self) -> int:
-        """Of the tar, to within its headers for long names."""
-        return sum(tarfile.BLOCKSIZE + _padded(_size(content)) for content in self.members.values())
-
-    def chunks(self) -> Iterator[bytes]:
-        buffer = bytearray()
-        for name, content in self.members.items():
-            header = tarfile.TarInfo(name)
-            header.size = _size(content)
-            buffer += header.tobuf()
-            for piece in [content] if isinstance(content, bytes) else _pieces(content):
-                buffer += piece
-                if len(buffer) >= CHUNK:
-                    yield bytes(buffer)
-                    buffer.clear()
-            buffer += bytes(_padded(header.size) - header.size)
-        yield bytes(buffer + bytes(2 * tarfile.BLOCKSIZE))
-
-
-def _size(content: Path | bytes) -> int:
-    return len(content) if isinstance(content, bytes) else content.stat().st_size
-
-
-def _padded(size: int) -> int:
-    return size + -size % tarfile.BLOCKSIZE
-
-
-def _pieces(path: Path) -> Iterator[bytes]:
-    with path.open("rb") as file:
-        yield from iter(lambda: file.read(CHUNK), b"")

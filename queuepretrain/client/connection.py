@@ -13,6 +13,7 @@ import httpx
 
 from queuepretrain.errors import UserError
 from queuepretrain.files import atomic
+from queuepretrain.formats.placing import fit_to_place
 from queuepretrain.progress import SECONDS_BETWEEN_PLAIN_LINES, step_bar
 
 log = logging.getLogger(__name__)
@@ -84,6 +85,7 @@ class Connection:
                 raise UserError(f"the download does not match its checksum: try again with --job {job_id}")
             with zipfile.ZipFile(file) as archive:
                 archive.extractall(folder)
+            fit_to_place(folder, out)
 
 
 def _accepted(response: httpx.Response) -> httpx.Response:

@@ -9,7 +9,7 @@ from queuepretrain.commands.load import load
 from queuepretrain.commands.pretrain import pretrain
 from queuepretrain.config.data import ReadConfig
 from queuepretrain.data.skips import Skips
-from queuepretrain.data.sources.rows import read_pairs
+from queuepretrain.data.sources.captions import read_pairs
 from queuepretrain.files import atomic
 from queuepretrain.generated.scenes import random_scenes, write_captioned
 

@@ -1,9 +1,9 @@
-"""Embed a table's or a folder's images and texts."""
+"""Embed a data set's images and texts."""
 
 import logging
 import os
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,48 +13,72 @@ from queuepretrain.config.loader import validate
 from queuepretrain.config.schema import Precision
 from queuepretrain.data.pairs import distinct
 from queuepretrain.data.skips import Skips
-from queuepretrain.data.sources.rows import read_rows
+from queuepretrain.data.sources.base import Rows
+from queuepretrain.data.sources.captions import read_rows
 from queuepretrain.errors import ImageError, UserError
-from queuepretrain.files import atomic
+from queuepretrain.inference.search import saved
+
+if TYPE_CHECKING:
+    from queuepretrain.inference.embedder import Embedder
 
 log = logging.getLogger(__name__)
+
+BLANK = "(a blank image cell)"
 
 
 def embed(
     run: str | os.PathLike[str],
-    data: str | os.PathLike[str],
+    data: object,
     out: str | os.PathLike[str] | None = None,
     keep_going: bool = False,
     device: str = "auto",
     precision: Precision = "fp32",
     **reading: Any,
 ) -> dict[str, np.ndarray]:
-    """Arrays `image` and `text` with a unit vector for each row, in order, and `path`. `out` saves them as .npz.
+    """Arrays `image` and `text` with a unit vector for each row, in order, and `path`.
 
-    An unreadable image is an error; with `keep_going`, its row is NaN.
+    `out` saves them as .npz, or as .parquet with the table's other columns. An unreadable image is an error; with
+    `keep_going`, its row is NaN.
     """
-    if out is not None and (Path(out).is_dir() or (Path(out).exists() and Path(out).suffix != ".npz")):
-        raise UserError(f"{out} exists and is not an .npz file: choose another name")
-    skips = Skips()
-    images, texts = read_rows(as_source(data), validate(ReadConfig, reading), skips, need_both=False)
+    target = None if out is None else Path(out)
+    if target:
+        saved.check_target(target)
+    source, skips = as_source(data), Skips()
+    rows = read_rows(source, validate(ReadConfig, reading), skips, with_columns=bool(target and saved.is_parquet(target)))
     if skips.count and not keep_going:
         raise UserError(f"{next(iter(skips.lost))}. --keep-going embeds the rest")
+    images, texts = rows.images, rows.texts
     if not images and not texts:
-        raise UserError(f"{data} has no rows")
+        raise UserError(f"{source} has no rows")
+    skips.report(f"{len(rows)} rows")
     model, arrays = load_embedder(run, device, precision), {}
     if images:
-        unique, places = distinct(image or "(a blank image cell)" for image in images)
-        on_error = (lambda row, problem: skips.add(problem)) if keep_going else None
-        try:
-            arrays["image"] = model.encode_images(unique, on_error).numpy()[places]
-        except ImageError as error:
-            raise ImageError(f"{error}. With --keep-going, unreadable images get rows of NaN") from None
+        arrays["image"] = _image_vectors(model, rows, skips, keep_going)
         arrays["path"] = np.array([str(image) for image in images])
     if texts and (model.reads_text or not images):
         if "" in texts:
             log.warning("%d rows have an empty caption; they get the empty text's vector", texts.count(""))
         arrays["text"] = model.encode_texts(texts).numpy()
-    if out is not None:
-        with atomic(Path(out)) as path, path.open("wb") as file:
-            np.savez(file, allow_pickle=False, **arrays)
+    if "record" in rows.cells:
+        arrays["record"] = np.array(rows.cells["record"])
+    if target:
+        saved.write(target, arrays, rows, saved.model_fingerprint(model))
     return arrays
+
+
+def _image_vectors(model: "Embedder", rows: Rows, skips: Skips, keep_going: bool) -> np.ndarray:
+    """A row with nothing in it gets NaN, whatever `keep_going`: it only keeps the later ones in their places."""
+    images = rows.cells["image"]
+    is_used = np.array([bool(image or text) for image, text in zip(images, rows.texts or images, strict=True)])
+    if not is_used.all():
+        log.warning("%d rows are empty; their image vectors are NaN", (~is_used).sum())
+    unique, places = distinct(image or BLANK for image, used in zip(images, is_used, strict=True) if used)
+    try:
+        found = model.encode_images(unique, (lambda _, problem: skips.add(problem)) if keep_going else None).numpy()
+    except ImageError as error:
+        raise ImageError(f"{error}. With --keep-going, unreadable images get rows of NaN") from None
+    if is_used.all():
+        return found[places]
+    vectors = np.full((len(images), model.dim), np.nan, np.float32)
+    vectors[is_used] = found[places]
+    return vectors

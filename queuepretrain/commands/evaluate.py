@@ -13,7 +13,7 @@ from queuepretrain.config.schema import Precision
 
 def evaluate(
     run: str | os.PathLike[str],
-    data: str | os.PathLike[str],
+    data: object,
     templates: Sequence[str] | None = None,
     device: str = "auto",
     precision: Precision = "fp32",

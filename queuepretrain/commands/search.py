@@ -15,9 +15,9 @@ MAX_ON_A_SHEET = 100
 
 
 def open_index(
-    run: PathLike, data: PathLike, device: str = "auto", precision: Precision = "fp32", **reading: Any
+    run: PathLike, data: object, device: str = "auto", precision: Precision = "fp32", **reading: Any
 ) -> Any:
-    """A table, a folder or an .npz of `embed`, ready for many calls of `.search(text=..., image=..., top=...)`."""
+    """A table, a folder or a file of `embed`, ready for many calls of `.search(text=..., image=..., top=...)`."""
     config = validate(ReadConfig, reading)
     from queuepretrain.inference.search.index import SearchIndex
 
@@ -26,7 +26,7 @@ def open_index(
 
 def search(
     run: PathLike,
-    data: PathLike,
+    data: object,
     text: str | None = None,
     image: Any = None,
     top: int = 10,

@@ -13,6 +13,8 @@ from rich.progress import BarColumn, DownloadColumn, Progress, TransferSpeedColu
 from queuepretrain.client.bundle import Bundle
 from queuepretrain.client.connection import Connection
 from queuepretrain.config.loader import flatten
+from queuepretrain.config.data import as_source
+from queuepretrain.data import remote
 from queuepretrain.errors import UserError
 from queuepretrain.files import require_empty
 
@@ -23,7 +25,7 @@ ARCHIVES = (".zip", ".tar.gz", ".tgz")
 
 def submit(
     url: str,
-    data: str | os.PathLike[str] | dict[str, Any] | None = None,
+    data: object = None,
     out: str | os.PathLike[str] | None = None,
     preset: str | None = None,
     job: str | None = None,
@@ -34,7 +36,7 @@ def submit(
 ) -> dict[str, Any]:
     """Upload `data`, or re-attach to `job`. With `out`, wait and leave the model there; else return the queued job.
 
-    `data` is a path, or the `data` section as a dict. `token` defaults to QUEUEPRETRAIN_TOKEN.
+    `data` is a data set, or the `data` section as a dict. `token` defaults to QUEUEPRETRAIN_TOKEN.
     """
     if (data is None) == (job is None):
         raise UserError("give the data to train on, or --job ID to re-attach, and not both")
@@ -42,7 +44,11 @@ def submit(
     with server.http:
         if data is not None:
             given = flatten(data if isinstance(data, dict) else {"train": data}, "data.") | flatten(settings)
-            job = _send(server, {"name": name or Path(given["data.train"]).name, "preset": preset}, given)
+            train = given.get("data.train")
+            if train is None:
+                raise UserError("data.train is required")
+            name = name or (Path(remote.shown(os.fspath(train))).name if isinstance(train, str | os.PathLike) else "")
+            job = _send(server, {"name": name, "preset": preset}, given)
         job = quote(str(job), safe="")
         if not out:
             return _summary(server.call("GET", f"/jobs/{job}"))
@@ -56,8 +62,8 @@ def _send(server: Connection, request: dict[str, Any], settings: dict[str, Any])
     upload = request["upload"] = server.call("POST", "/uploads")["upload"]
     own = [key for key in settings if key.endswith(("data.train", "data.val", ".path", "image_root", ".queries"))]
     plan = server.call("POST", "/plans", json=request | {"settings": settings | dict.fromkeys(own, "file")})
-    bundle, source = Bundle(), Path(settings["data.train"])
-    if source.name.lower().endswith(ARCHIVES):  # the other paths are then within it
+    bundle, source = Bundle(), as_source(settings["data.train"])
+    if isinstance(source, Path) and source.name.lower().endswith(ARCHIVES):  # the other paths are then within it
         with source.open("rb") as file:
             server.call("PUT", f"/uploads/{upload}/data{''.join(source.suffixes[-2:])}", content=file)
         del settings["data.train"]
@@ -68,6 +74,8 @@ def _send(server: Connection, request: dict[str, Any], settings: dict[str, Any])
         server.call("PUT", f"/uploads/{upload}/data.tar", content=_with_progress(bundle))
     log.info("uploaded; the server is checking the data")
     job = server.call("POST", "/jobs", json=request | {"settings": settings})
+    for note in job.get("notes", ()):
+        log.warning("%s", note)
     for problem in job["problems"]:
         log.warning("skipped %s", problem)
     log.info("job %s is queued; if this command stops, re-attach with --job %s", job["id"], job["id"])

@@ -9,6 +9,10 @@ VARIABLE = "QUEUEPRETRAIN_DATA_ROOT"
 NAMES_A_PROTOCOL = re.compile(r"[A-Za-z][\w+.-]*:")
 
 
+def is_bounded() -> bool:
+    return bool(os.environ.get(VARIABLE))
+
+
 def is_allowed(path: str | os.PathLike[str]) -> bool:
     root = os.environ.get(VARIABLE)
     return not root or f"{os.path.abspath(path)}{os.sep}".startswith(root + os.sep)  # uploads hold no links
@@ -16,7 +20,7 @@ def is_allowed(path: str | os.PathLike[str]) -> bool:
 
 def check_name(name: str, folder: str | os.PathLike[str]) -> None:
     """`name` is a path that a user's file gives, relative to `folder`."""
-    if os.environ.get(VARIABLE) and (
+    if is_bounded() and (
         os.path.isabs(name) or NAMES_A_PROTOCOL.match(name) or not is_allowed(os.path.join(folder, name))
     ):
         raise UserError(f"'{name[:200]}' is outside the upload: name files by their paths within it")

@@ -12,7 +12,11 @@ import numpy as np
 from PIL import Image
 
 from queuepretrain.data import images
-from queuepretrain.data.images import VIDEO_SUFFIXES, ImageSource, load_pixels, reading_errors
+from queuepretrain.data.images import ImageSource, load_pixels, reading_errors
+from queuepretrain.config.data import IMAGE_SUFFIXES, VIDEO_SUFFIXES
+from queuepretrain.data.layout.walk import find_images
+from queuepretrain.data.refs import open_bytes
+from queuepretrain.config.preprocessing import WHOLE_PICTURE, Preprocessing
 from queuepretrain.errors import ImageError
 from queuepretrain.extras import require
 
@@ -29,7 +33,7 @@ def is_clip(source: ImageSource) -> bool:
     if name.endswith(".gif"):
         with reading_errors(source), images.opened(source) as gif:
             return getattr(gif, "is_animated", False)
-    return name.endswith(VIDEO_SUFFIXES) or (not name.endswith(images.IMAGE_SUFFIXES) and _is_folder(source))
+    return name.endswith(VIDEO_SUFFIXES) or (not name.endswith(IMAGE_SUFFIXES) and _is_folder(source))
 
 
 def _is_folder(source: ImageSource) -> bool:
@@ -47,11 +51,12 @@ def mostly_clips(sources: Sequence[ImageSource]) -> bool:
     return 2 * sum(map(readable_clip, sample)) > len(sample)
 
 
-def load_frames(source: ImageSource, size: tuple[int, int], frames: int) -> np.ndarray:
+def load_frames(source: ImageSource, size: tuple[int, int], frames: int, preprocessing: Preprocessing = WHOLE_PICTURE) -> np.ndarray:
     """uint8 [3 * frames, height, width]. A still image is repeated."""
     if not is_clip(source):
-        return np.tile(load_pixels(source, size), (frames, 1, 1)) if frames > 1 else load_pixels(source, size)
-    return np.concatenate([load_pixels(frame, size) for frame in read_frames(source, frames)])
+        pixels = load_pixels(source, size, preprocessing)
+        return np.tile(pixels, (frames, 1, 1)) if frames > 1 else pixels
+    return np.concatenate([load_pixels(frame, size, preprocessing) for frame in read_frames(source, frames)])
 
 
 def preview(source: ImageSource, at_least: int | None = None) -> Image.Image:
@@ -76,7 +81,7 @@ def read_frames(clip: Any, count: int) -> list[ImageSource]:
     """The middle frame of each of `count` equal stretches."""
     with reading_errors(clip):
         if _is_folder(clip):
-            return _spread(sorted(images.find_images(Path(clip)), key=_by_number), count)
+            return _spread(sorted(find_images(Path(clip)), key=_by_number), count)
         if not str(clip).lower().endswith(".gif"):
             return _decode_video(clip, count)
         with images.opened(clip) as gif:
@@ -101,7 +106,7 @@ def _by_number(path: Path) -> list[Any]:
 def _decode_video(clip: Any, count: int) -> list[ImageSource]:
     av = require("av", "video")
     try:
-        with images.open_bytes(clip) as file, av.open(file, container_options=CONTAINERS) as container:
+        with open_bytes(clip) as file, av.open(file, container_options=CONTAINERS) as container:
             if not container.streams.video:
                 raise ValueError("it has no video stream")
             stream = container.streams.video[0]

@@ -1,11 +1,11 @@
 """What a list of images holds: which can be opened, which are copies, and a digest of them all."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from queuepretrain.data.refs import ImageFile, exact_fingerprint, fingerprint
+from queuepretrain.data.refs import ImageFile, ShardMember, exact_fingerprint, fingerprint
 from queuepretrain.data.skips import Skips
 
 
@@ -39,6 +39,18 @@ class Fingerprints:
         """How many different images from place `boundary` on also come before it."""
         first = self.first[boundary:][self.readable[boundary:]]
         return len(np.unique(first[first < boundary]))
+
+
+def first_copies(images: list[ImageFile]) -> list[ImageFile]:
+    """Stored images, each replaced by its first copy. Paths stay as they are."""
+    places = [place for place, image in enumerate(images) if not isinstance(image, str)]
+    stored = [images[place] for place in places]
+    found, merged = Fingerprints.of(stored, Skips(quiet=True)), list(images)
+    for place, first, mark in zip(places, found.first.tolist(), found.marks.tolist(), strict=True):
+        if mark:
+            image = stored[first]
+            merged[place] = replace(image, known=mark) if isinstance(image, ShardMember) else image
+    return merged
 
 
 def _mark(image: ImageFile, skips: Skips) -> int:

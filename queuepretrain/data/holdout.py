@@ -14,7 +14,14 @@ log = logging.getLogger(__name__)
 
 MAX_HELD_OUT_IMAGES = 1000
 MIN_HELD_OUT_IMAGES = 2
+MIXER = 0x9E3779B97F4A7C15
 RECORD = "trained_on.npz"
+
+
+def sorted_once(marks: np.ndarray) -> np.ndarray:
+    """As np.unique, which takes many times as long for millions of fingerprints."""
+    marks = np.sort(marks)
+    return np.delete(marks, np.flatnonzero(marks[1:] == marks[:-1]))
 
 
 def _no_marks() -> np.ndarray:
@@ -40,7 +47,7 @@ class TrainedOn:
             raise UserError(f"{model / RECORD} is damaged") from None
 
     def plus(self, marks: np.ndarray) -> "TrainedOn":
-        return TrainedOn(np.union1d(self.images, marks), self.shards, self.spared)
+        return TrainedOn(sorted_once(np.concatenate([self.images, marks])), self.shards, self.spared)
 
     def files(self) -> dict[str, bytes]:
         """For the model's folder."""
@@ -49,18 +56,24 @@ class TrainedOn:
         return {RECORD: file.getvalue()}
 
 
-def held_out(marks: np.ndarray, share: float, trained: np.ndarray | None = None) -> np.ndarray:
+def held_out(marks: np.ndarray, share: float, trained: np.ndarray | None = None, most: int = MAX_HELD_OUT_IMAGES, salt: int = 0) -> np.ndarray:
     """A flag for each fingerprint: the lowest ones are held out, so names, order and seed play no part.
 
     `trained` flags the images that the starting model has seen, which are passed over. A very small set keeps all.
     """
-    different = np.unique(marks[marks != 0])
-    wanted = min(int(len(different) * share), MAX_HELD_OUT_IMAGES)
-    free = different if trained is None else np.setdiff1d(different, marks[trained])
+    different = sorted_once(marks[marks != 0])
+    wanted = min(int(len(different) * share), most)
+    free = different if trained is None else different[~np.isin(different, marks[trained])]
     if len(free) < MIN_HELD_OUT_IMAGES <= wanted:
-        log.warning("init was trained on these images, so none can be held out: give data.val to validate")
+        warn_of_nothing_unseen()
+    if salt:  # multiplying by an odd number reorders them
+        free = free[np.argsort(free * np.uint64((2 * salt + 1) * MIXER % 2**64))]
     chosen = free[:wanted]
     return np.isin(marks, chosen) if len(chosen) >= MIN_HELD_OUT_IMAGES else np.zeros(len(marks), bool)
+
+
+def warn_of_nothing_unseen() -> None:
+    log.warning("init was trained on these images, so none can be held out: give data.val to validate")
 
 
 def held_out_by_position(count: int, share: float) -> np.ndarray:

@@ -1,16 +1,14 @@
 """A set of image-text pairs, held as its distinct images, its distinct texts and the rows that join them."""
 
 import hashlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
 import numpy as np
 
+from queuepretrain.data.holdout import held_out_by_position as held_out  # noqa: F401
 from queuepretrain.data.refs import ImageFile
-
-MAX_HELD_OUT_IMAGES = 1000
-MIN_HELD_OUT_IMAGES = 2
 
 Item = TypeVar("Item")
 
@@ -22,11 +20,25 @@ def distinct(items: Iterable[Item]) -> tuple[list[Item], np.ndarray]:
     return list(index), places
 
 
+def renumbered(ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """As `distinct`, for an array of indices."""
+    first = np.full(ids.max(initial=-1) + 1, len(ids))
+    np.minimum.at(first, ids, np.arange(len(ids)))
+    used = ids[np.sort(first[first < len(ids)])]
+    first[used] = np.arange(len(used))
+    return used, first[ids]
+
+
+def taken(items: Sequence[Item], places: np.ndarray) -> list[Item]:
+    return list(map(items.__getitem__, places.flat))
+
+
 @dataclass(frozen=True)
 class Pairs:
     images: list[ImageFile]
     texts: list[str]
     rows: np.ndarray  # [n, 2]: an index into `images` and one into `texts`; they are also the queue's ids
+    marks: np.ndarray | None = None  # each image's fingerprint, once known
 
     @classmethod
     def of(cls, images: Sequence[ImageFile], texts: Sequence[str]) -> "Pairs":
@@ -37,27 +49,25 @@ class Pairs:
         return len(self.rows)
 
     def select(self, keep: np.ndarray) -> "Pairs":
-        rows = self.rows[keep].tolist()
-        return Pairs.of([self.images[image] for image, _ in rows], [self.texts[text] for _, text in rows])
+        """These rows, with the images and texts that they use."""
+        (images, image_ids), (texts, text_ids) = (renumbered(column) for column in self.rows[keep].T)
+        marks = None if self.marks is None else self.marks[images]
+        return Pairs(taken(self.images, images), taken(self.texts, texts), np.stack([image_ids, text_ids], 1), marks)
 
     @classmethod
     def joined(cls, sets: Sequence["Pairs"]) -> "Pairs":
+        """The sets' rows in order. Their images are listed one set after another, and may repeat."""
         if len(sets) == 1:
             return sets[0]
-        rows = [(pairs.images[image], pairs.texts[text]) for pairs in sets for image, text in pairs.rows.tolist()]
-        return cls.of([image for image, _ in rows], [text for _, text in rows])
-
-    def renamed(self, names: Mapping[ImageFile, ImageFile]) -> "Pairs":
-        """Without the rows whose image `names` lacks."""
-        rows = [(names[self.images[i]], self.texts[t]) for i, t in self.rows.tolist() if self.images[i] in names]
-        return Pairs.of([image for image, _ in rows], [text for _, text in rows])
+        texts, text_ids = distinct(text for pairs in sets for text in pairs.texts)
+        rows, images_before, texts_before = [], 0, 0
+        for pairs in sets:
+            rows.append(np.stack([pairs.rows[:, 0] + images_before, text_ids[pairs.rows[:, 1] + texts_before]], 1))
+            images_before, texts_before = images_before + len(pairs.images), texts_before + len(pairs.texts)
+        return cls([image for pairs in sets for image in pairs.images], texts, np.concatenate(rows))
 
     def digest(self) -> str:
         """Changes when rows are added, removed, reordered or recaptioned."""
-        return hashlib.sha256(self.rows.tobytes() + "\0".join(self.texts).encode(errors="replace")).hexdigest()
-
-
-def held_out(count: int, share: float) -> np.ndarray:
-    """[count] flags, the same for every training seed. A very small set keeps all its images."""
-    wanted = min(int(count * share), MAX_HELD_OUT_IMAGES)
-    return np.random.default_rng(0).permutation(count) < (wanted if wanted >= MIN_HELD_OUT_IMAGES else 0)
+        digest = hashlib.sha256(self.rows.tobytes())
+        digest.update("\0".join(self.texts).encode(errors="replace"))
+        return digest.hexdigest()

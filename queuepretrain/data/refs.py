@@ -74,7 +74,10 @@ class ShardMember:
         return io.BytesIO(self.read())
 
     def fingerprint(self) -> int:
-        return self.known or fingerprint_of_bytes(self.read())
+        if self.known:
+            return self.known
+        with remote.open_file(self.shard) as file:
+            return fingerprint_in(file, self.offset, self.size)
 
 
 @dataclass(frozen=True, slots=True)

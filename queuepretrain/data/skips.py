@@ -1,8 +1,10 @@
 """The record of a reading: the layouts found, what was left out and why, and the limit on unreadable images."""
 
+import copy
 import logging
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from queuepretrain.errors import UserError
@@ -37,6 +39,16 @@ class Skips:
     def note(self, remark: str) -> None:
         if remark not in self.notes:
             self.notes.append(remark)
+
+    @contextmanager
+    def attempt(self) -> Iterator[None]:
+        """What a reading records is taken back if it fails, so that another can be tried."""
+        before = copy.deepcopy(vars(self))
+        try:
+            yield
+        except UserError:
+            vars(self).update(before)
+            raise
 
     def omissions(self) -> dict[str, int]:
         counts = {"unreadable images": self.count, "rows with an empty caption or image": self.empty_rows}

@@ -1,34 +1,29 @@
 """What a pretraining run trains and validates on, from all of its sources."""
 
-import logging
-from dataclasses import dataclass
-from pathlib import Path
+import hashlib
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from queuepretrain.config.data import ExtraSource, PairDataConfig, ReadConfig
+from queuepretrain.config.data import PairDataConfig
 from queuepretrain.config.pretraining import PretrainConfig
-from queuepretrain.data import remote
 from queuepretrain.data.batching.order import Part
-from queuepretrain.data.clicks.links import Links, read_clicks
+from queuepretrain.data.clicks.links import Links
 from queuepretrain.data.clips import mostly_clips
-from queuepretrain.data.copies import count_shared, originals
-from queuepretrain.data.pairs import ImageFile, Pairs, held_out
+from queuepretrain.data.fingerprints import Fingerprints
+from queuepretrain.data.history import format_1_digest, refuse_format_1, seen_in, sets_of_format_1, trained_on
+from queuepretrain.data.holdout import MAX_HELD_OUT_IMAGES, TrainedOn, held_out
+from queuepretrain.data.pairs import Pairs, taken
+from queuepretrain.data.shards.stream import ShardStream
 from queuepretrain.data.skips import Skips
-from queuepretrain.data.sources.labels import read_labelled, split_folder
-from queuepretrain.data.sources.rows import read_pairs
-from queuepretrain.data.sources.shards import find_shards
-from queuepretrain.data.sources.stream import ShardStream
-from queuepretrain.data.tables import tables_in
-from queuepretrain.errors import NoCaptionsError, UserError
+from queuepretrain.data.sources.training import TrainingSets, read_sets
+from queuepretrain.errors import UserError
 
 if TYPE_CHECKING:
     from queuepretrain.data.tokenizer import Tokenizer
 
-log = logging.getLogger(__name__)
-
-MAX_INDEXED_SAMPLES = 50_000  # local shards with more are streamed
+CAPTIONS_MEASURED = 2000
 
 
 @dataclass(frozen=True)
@@ -39,6 +34,9 @@ class Splits:
     parts: list[Part]  # what training draws from; a stream's rows are numbered after `train`'s
     stream: ShardStream | None = None
     links: Links | None = None
+    val_origin: str = "given"
+    trained_on: TrainedOn = field(default_factory=TrainedOn)  # by this run and by its `init`
+    data_digest: str = ""
 
     @property
     def samples(self) -> int:
@@ -50,101 +48,99 @@ class Splits:
 
     def report(self, tokenizer: "Tokenizer") -> None:
         """Say what was read, as a run starts."""
-        log.info("%d training pairs, %d validation pairs", self.samples, len(self.val or ()))
+        facts = [f"{self.samples} training pairs" + (", streamed" if self.stream else f" of {len(self.train.images)} images")]
+        if self.links:
+            facts = [f"{len(self.train)} query-image clicks", f"{len(self.links)} links between images"]
+        if self.val:
+            facts.append(f"{len(self.val)} validation pairs of {len(self.val.images)} images ({self.val_origin})")
+        else:
+            facts.append("no validation set")
+        self._note_cut_captions(tokenizer)
+        self.skips.report(*facts)
+
+    def _note_cut_captions(self, tokenizer: "Tokenizer") -> None:
+        rows = np.random.default_rng(0).choice(len(self.train), min(len(self.train), CAPTIONS_MEASURED), replace=False)
+        texts = taken(self.train.texts, self.train.rows[rows, 1])
+        full = [(text, ids) for text, ids in zip(texts, tokenizer.encode(texts), strict=True) if len(ids) >= tokenizer.max_tokens]
+        cut = [(text, tuple(ids)) for text, ids in full if tokenizer.backend.encode(text[:100_000]).overflowing]
+        if cut:
+            alike = len(set(cut)) - len({ids for _, ids in cut})
+            remark = f"{len(cut) / len(texts):.1%} of the captions are cut at text.max_tokens={tokenizer.max_tokens}"
+            self.skips.note(remark + (", which makes some different ones the same" if alike else ""))
 
     def model_files(self) -> dict[str, bytes]:
         """What a model's folder keeps about its training data."""
-        return {}
+        return self.trained_on.files()
 
     def digest(self) -> str:
-        return "".join(part.digest() for part in (self.train, self.val, self.stream, self.links) if part)
+        """Changes with the rows, the texts and what the images show, and not when the files are moved."""
+        return self.data_digest
+
+
+def hold_out(
+    pairs: Pairs, share: float, most: int = MAX_HELD_OUT_IMAGES, salt: int = 0, record: TrainedOn | None = None
+) -> tuple[Pairs, Pairs | None]:
+    """The rest, and a slice chosen by the images' content. Another `salt` gives another slice.
+
+    No image that `record` lists is in the slice.
+    """
+    marks = Fingerprints.of(pairs.images, Skips(quiet=True)).marks if pairs.marks is None else pairs.marks
+    seen = seen_in(record, pairs.images, marks) if record else None
+    held = held_out(marks, share, seen, most, salt)[pairs.rows[:, 0]]
+    return (pairs.select(~held), pairs.select(held)) if held.any() else (pairs, None)
 
 
 def read_splits(config: PretrainConfig) -> Splits:
     """Less the missing files. In training, copies of an image share one id."""
     data, skips = config.data, Skips(config.data.max_skipped)
-    if data.train is None:
-        raise UserError("data.train is required: name a table, a folder or shards")
-    links = stream = val = None
-    if config.objective == "clicks":
-        main, links = read_clicks(data.train, data, config.clicks, skips)
-    elif stream := _stream_of(data.train, data, skips):
-        val = None if data.val else stream.hold_out(data.holdout)
-        main = stream.head()
+    clicks = config.clicks if config.objective == "clicks" else None
+    record, digest = trained_on(config.init), format_1_digest(config.out)
+    if digest is None:
+        sets = read_sets(data, clicks, skips)
+        origin = "data.val" if data.val else "the set's own" if sets.val else "held out"
+        sets = _cut_by_content(sets, data, record)
+        digest = _digest(sets)
+    elif found := sets_of_format_1(data, clicks, digest, skips):
+        sets, origin = found, "as the run began"
     else:
-        main = _read_source(data.train, data, data, skips, "train")
-    sets = [main, *(_read_source(s.path, _reading(data, s), data, skips) for s in data.sources.values())]
-    if data.val:
-        val = _read_source(data.val, data, data, skips, "val")
-
-    indexed = [image for pairs in sets[bool(stream) :] for image in pairs.images] + (links.images if links else [])
-    first = originals(indexed + (val.images if val and data.val else []), skips)
-    skips.enforce_limit()
-    kept: dict[ImageFile, ImageFile] = {image: first[image] for image in indexed if image in first}
-    if val and data.val:
-        if shared := count_shared(first, indexed, val.images):
-            log.warning("%d validation images are also in the training set, which flatters the recall", shared)
-    elif not stream and len(main):
-        whole = main.renamed(kept)
-        held = held_out(len(whole.images), data.holdout)
-        val = whole.select(held[whole.rows[:, 0]]) if held.any() else None
-        unseen = set(val.images if val else ())
-        kept = {image: original for image, original in kept.items() if original not in unseen}
-    sets = [pairs if stream and pairs is main else pairs.renamed(kept) for pairs in sets]
-    train, links = Pairs.joined(sets), links and links.renamed(kept)
-    if (len(train) or not links) and (len(train.images) < 2 or len(train.texts) < 2):
+        read_sets(data, clicks, skips)  # a fault in the data is the likelier cause
+        refuse_format_1(config.out)
+    train = sets.pairs
+    if (len(train) or not sets.links) and (len(train.images) < 2 or len(train.texts) < 2):
         raise UserError(f"{data.train} needs at least two different images and captions to contrast")
-    return Splits(train, val, skips, _parts(sets, stream, data), stream, links or None)
+    parts = _parts(sets, data)
+    return Splits(train, sets.val, skips, parts, sets.stream, sets.links, origin, sets.added_to(record), digest)
 
 
-def _stream_of(source: Path | str, config: ReadConfig, skips: Skips) -> ShardStream | None:
-    if not (shards := find_shards(source)):
-        return None
-    damage = Skips(quiet=True)
-    stream = ShardStream(shards, config.encoding, damage)
-    if not len(stream) or (len(stream) <= MAX_INDEXED_SAMPLES and not remote.is_url(source)):
-        return None
-    skips.total += len(stream) + damage.count
-    skips.add_all(list(damage.lost.items()))
-    return stream
-
-
-def _reading(data: PairDataConfig, source: ExtraSource) -> ReadConfig:
-    return ReadConfig(encoding=data.encoding, **source.model_dump(exclude={"path", "weight"}))
-
-
-def _read_source(
-    source: Path | str, reading: ReadConfig, data: PairDataConfig, skips: Skips, role: str = "further"
-) -> Pairs:
-    """Captioned pairs, or labelled images with their labels as text: one label is one text, so no negative."""
-    if not reading.label_column or isinstance(source, str):
-        try:
-            return read_pairs(source, reading, skips)
-        except NoCaptionsError as no_captions:
-            # The captions may be in a column of an unusual name, or in a folder's table: labels must not stand in.
-            if isinstance(source, str) or (role != "further" and (not source.is_dir() or tables_in(source))):
-                raise
-            failure: UserError | None = no_captions
+def _cut_by_content(sets: TrainingSets, data: PairDataConfig, record: TrainedOn) -> TrainingSets:
+    held = np.zeros(len(sets.marks), bool)
+    if sets.val and sets.val.marks is not None:
+        if seen := int(seen_in(record, sets.val.images, sets.val.marks).sum()):
+            sets.skips.note(f"init was trained on {seen} validation images, which flatters the recall")
+    elif sets.stream:
+        val = sets.stream.hold_out(data.holdout, lambda images, marks: seen_in(record, images, marks))
+        return sets.holding_out_of_stream(val, with_copies=True)
     else:
-        failure = None
-    try:
-        images, labels = read_labelled(split_folder(source, "val" if role == "val" else "train"), reading)
-    except UserError as no_labels:
-        raise failure or no_labels from None
-    if failure and len(set(labels)) < 2:
-        raise failure
-    spelling = {label.casefold(): label.replace("_", " ") for label in reversed(labels)}
-    log.info("%s: its %d labels become the text", source, len(spelling))
-    pairs = Pairs.of(images, [data.label_template.replace("{}", spelling[label.casefold()]) for label in labels])
-    skips.total += len(pairs.images)
-    return pairs
+        main = sets.main_images()
+        marks = sets.marks[main]
+        images = taken(sets.pairs.images, main) if len(record.shards) else []
+        held[main] = held_out(marks, data.holdout, seen_in(record, images, marks))
+    return sets.holding_out(held)
 
 
-def _parts(sets: list[Pairs], stream: ShardStream | None, data: PairDataConfig) -> list[Part]:
-    counts = [len(pairs) for pairs in sets]
+def _digest(sets: TrainingSets) -> str:
+    digest = hashlib.sha256(sets.rows_digest().encode())
+    for part in (sets.pairs, sets.val, sets.links, sets.stream):
+        if part and part.marks is not None:
+            digest.update(part.marks.tobytes())
+    return digest.hexdigest()
+
+
+def _parts(sets: TrainingSets, data: PairDataConfig) -> list[Part]:
+    counts = np.bincount(sets.source_of_row, minlength=1 + len(data.sources)).tolist()
     starts = np.cumsum([0, *counts]).tolist()
-    if stream:
-        starts[0], counts[0] = starts[-1], len(stream)
+    if sets.stream:
+        starts[0], counts[0] = starts[-1], len(sets.stream)
     weights = [None, *(source.weight for source in data.sources.values())]
     sources = [source for source in zip(starts, counts, weights, strict=False) if source[1]]
     left = 1 - sum(weight or 0 for _, _, weight in sources)

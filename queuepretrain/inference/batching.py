@@ -1,8 +1,9 @@
 """Files to batches of pixels, decoded ahead of the model."""
 
+import io
 import itertools
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 
@@ -11,7 +12,8 @@ import torch
 from torch import Tensor
 
 from queuepretrain.data.clips import is_clip, load_frames
-from queuepretrain.data.images import ImageBytes, ImageSource, ShardMember
+from queuepretrain.data.images import ImageSource, as_image
+from queuepretrain.config.preprocessing import WHOLE_PICTURE, Preprocessing
 from queuepretrain.errors import ImageError
 
 # A batch's activations should stay in a CPU's cache; a GPU wants far more at once.
@@ -24,9 +26,14 @@ def images_a_batch(device: torch.device, size: tuple[int, int], frames: int) -> 
     return max(1, PIXELS_A_BATCH.get(device.type, 2**19) // (size[0] * size[1] * frames))
 
 
-def as_list(images: ImageSource | Sequence[ImageSource]) -> Sequence[ImageSource]:
-    one = isinstance(images, str | os.PathLike | ShardMember | ImageBytes) or hasattr(images, "getpixel")
-    return [images] if one else list(images)  # type: ignore[list-item,arg-type]
+def as_list(images: object) -> Sequence[ImageSource]:
+    """One image or many, each a path, a PIL image, bytes or an array. An array of four dimensions is a batch."""
+    if isinstance(images, np.ndarray | Tensor):
+        is_many = images.ndim == 4 or (isinstance(images, np.ndarray) and images.dtype.kind in "OU")
+    else:
+        is_many = isinstance(images, Iterable) and not isinstance(images, str | bytes | bytearray | memoryview | Mapping | io.IOBase)
+    many = images if is_many and isinstance(images, Iterable) else [images]
+    return [image if isinstance(image, str) else as_image(image, f"image {row}") for row, image in enumerate(many)]
 
 
 @cache
@@ -41,12 +48,13 @@ def decoded_batches(
     frames: tuple[int, int],
     batch_size: int,
     on_error: OnError | None,
+    preprocessing: Preprocessing = WHOLE_PICTURE,
 ) -> Iterator[tuple[list[int], Tensor]]:
     """Row numbers and their pixels, in order. `frames`: how many to make of a still, and to take from a clip."""
 
     def decode(image: ImageSource) -> np.ndarray | ImageError:
         try:
-            return load_frames(image, size, frames[is_clip(image)])
+            return load_frames(image, size, frames[is_clip(image)], preprocessing)
         except ImageError as error:
             return error
 

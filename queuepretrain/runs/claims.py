@@ -12,6 +12,8 @@ from filelock import FileLock, Timeout
 from queuepretrain.config.launch import current_launch, is_first_rank
 from queuepretrain.config.loader import flatten, to_yaml
 from queuepretrain.config.schema import LoopConfig, RunConfig
+from queuepretrain.data.history import format_1_digest
+from queuepretrain.runs.init_settings import follows_init
 from queuepretrain.errors import UserError
 from queuepretrain.files import write_text
 from queuepretrain.training.run import Run
@@ -23,9 +25,11 @@ FREE_TO_CHANGE = {
     "out", "data.workers", "data.cache_mb", "data.max_skipped", "data.train", "data.val", "data.image_root",
     "train.log_every", "train.checkpoint_every", "train.validate_every", "train.accelerator", "train.precision",
     "train.checkpoint_activations", "train.compile", "train.devices", "train.nodes", "clicks.queries",
+    "train.logger",
 }  # fmt: skip
 RUN_FORMAT = 2
 BATCH_KEYS = ("train.batch_size", "train.devices", "train.nodes")
+CAPTION_KEYS = ("caption.layers", "caption.queries", "caption.pooler")
 OWN_NAMES = ("config.yaml", "metrics.jsonl", "curves.png", "checkpoints", "tensorboard", "model")
 
 
@@ -65,14 +69,14 @@ def settle_ranks(run: Run, loop: LoopConfig) -> bool:
 def claim(run: Run, config: RunConfig, data_digest: str) -> bool:
     """Record what this run is, and say if work is left. Refuses a folder that holds a different run's work."""
     settings = flatten(config.model_dump(mode="json"))
-    marker = {"format": RUN_FORMAT}
+    run_format = 1 if format_1_digest(run.path) else RUN_FORMAT  # it keeps the split and the digest that it began with
     if run.has_progress:
         before = run.started_with()
-        if "format" not in before:  # it keeps the split and the digest that it began with
-            marker = {}
         old = before["settings"]
         keys = {key for key in old.keys() | settings.keys() if ".options." in key} | (old.keys() & settings.keys())
         keys -= FREE_TO_CHANGE | {key for key in keys if key.endswith(".path")}
+        if run_format == 1 and old.get("init"):  # it recorded the preset's towers, and not those that ran
+            keys = {key for key in keys if key == "image.size" or not (follows_init(key) or key in CAPTION_KEYS)}
         if _total_batch(old) == _total_batch(settings):
             settings |= {key: old.get(key, 1) for key in BATCH_KEYS}  # as the first command gave them
         elif old["train.batch_size"] == settings["train.batch_size"]:
@@ -88,7 +92,7 @@ def claim(run: Run, config: RunConfig, data_digest: str) -> bool:
         log.warning("%s has already finished its %d steps; nothing was changed", run.path, settings["train.steps"])
         return False
     if is_first_rank():
-        write_text(run.path / "run.json", json.dumps({"settings": settings, "data": data_digest} | marker))
+        write_text(run.path / "run.json", json.dumps({"format": run_format, "settings": settings, "data": data_digest}))
         write_text(run.path / "config.yaml", to_yaml(config))
     return True
 

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
+from queuepretrain.config.data import DataConfig, PairDataConfig, is_in_memory
+from queuepretrain.errors import UserError
 from queuepretrain.runs.claims import claim, locked, settle_ranks
 from queuepretrain.training.run import Run
 
@@ -14,6 +16,8 @@ def start_run(
     run = Run(config.out)
     with locked(run):
         trains_here = settle_ranks(run, config.train)
+        if not trains_here and _has_data_in_memory(config.data):
+            raise UserError("other processes cannot read data in memory: save it as Parquet, or launch with torchrun")
         config = complete(run)
         if not claim(run, config, data_digest):
             return run
@@ -24,3 +28,8 @@ def start_run(
 
     launch_ranks(verb, run.path / "config.yaml", config.train)  # outside the lock, which the first rank takes
     return run
+
+
+def _has_data_in_memory(data: DataConfig) -> bool:
+    further = [source.path for source in data.sources.values()] if isinstance(data, PairDataConfig) else []
+    return any(map(is_in_memory, [data.train, data.val, *further]))

@@ -76,3 +76,12 @@ def _place(folder: Path, name: str) -> Path:
         raise UserError(f"the upload has two files named '{name[:200]}'")
     place.parent.mkdir(parents=True, exist_ok=True)
     return place
+
+
+def unwrapped(folder: Path) -> Path:
+    """An archive usually holds one folder with the rest in it."""
+    entries = [path for path in folder.iterdir() if not path.name.startswith((".", "__MACOSX"))]
+    if not entries:
+        raise UserError("the upload is empty")
+    only_wraps = len(entries) == 1 and entries[0].is_dir() and entries[0].name.lower() != "images"
+    return unwrapped(entries[0]) if only_wraps else folder

@@ -70,7 +70,8 @@ class Jobs:
                 report = Worker(folder, "check", self.limits.model_dump_json()).result()
             shutil.rmtree(folder / "files")
             os.sync()  # an accepted job survives a power cut too
-            report["problems"] = list(map(self.store.without_paths, report["problems"]))
+            for key in ("problems", "notes"):
+                report[key] = list(map(self.store.without_paths, report[key]))
             details = {"name": request.name, "preset": plan["preset"], "settings": plan["given"], **report}
             with self._admission:
                 self.plan(request)  # the queue may have filled, or `init` been deleted
@@ -113,7 +114,8 @@ class Jobs:
     def archive(self, job_id: str, form: str) -> tuple[Path, str]:
         """A zip of the model folder or of an export, and its SHA-256. Each is made once."""
         model, folder = self.run_of(job_id, finished=True).model, self.store.folder(job_id)
-        target, digest = folder / f"exports/{form}.zip", folder / f"exports/{form}.sha256"
+        name = "open_clip.2" if form == "open_clip" else form  # format 1 kept one that names a folder of the server
+        target, digest = folder / f"exports/{name}.zip", folder / f"exports/{name}.sha256"
         with self._exporting:
             if not digest.exists():
                 source = model if form == "model" else folder / "exports" / form

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import queuepretrain as qp
 from queuepretrain.config.data import ReadConfig
-from queuepretrain.data.images import ShardMember
+from queuepretrain.server.store import read_images
 from queuepretrain.server.jobs import Jobs
 
 MODELS_KEPT = 3
@@ -99,15 +99,12 @@ class Models:
         return model
 
     def index(self, job_id: str) -> Any:
-        from queuepretrain.inference.search.index import SearchIndex
+        from queuepretrain.inference.search.index import ImageList, SearchIndex
 
         model, entry, folder = self.embedder(job_id), self._entry(job_id), self.jobs.store.folder(job_id)
         if "index" not in entry:
             with self._indexing:
-                listed = json.loads((folder / "images.json").read_bytes())
-                files = [
-                    ShardMember(str(folder / path), *rest) if rest else str(folder / path) for path, *rest in listed
-                ]
+                files = ImageList(read_images(folder))
                 entry.setdefault("index", SearchIndex(model, files, ReadConfig(max_skipped=1), folder / "index"))
         return entry["index"]
 

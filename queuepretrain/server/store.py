@@ -1,6 +1,10 @@
 """The jobs' state, in SQLite. Each job's files are in a folder named by its id."""
 
 import json
+import os
+from collections.abc import Iterable
+from queuepretrain.data.refs import ImageFile, ShardMember
+from queuepretrain.data.tables.parquet import ParquetCell, RowGroup
 import sqlite3
 import time
 from contextlib import closing
@@ -67,3 +71,30 @@ class JobStore:
 
 def _job(row: sqlite3.Row) -> Job:
     return {key: row[key] for key in ("id", "state", "created", "error")} | json.loads(row["details"])
+
+
+def write_images(folder: Path, images: Iterable[ImageFile]) -> None:
+    """A job's images, with paths relative to its folder: they are what its `search` looks through."""
+
+    def entry(image: ImageFile) -> list[Any]:
+        match image:
+            case ShardMember(shard, name, offset, size):
+                return [os.path.relpath(shard, folder), name, offset, size]
+            case ParquetCell(RowGroup(location, column, number), row, name, offset, size, known):
+                return [os.path.relpath(location, folder), column, number, row, name, offset, size, known]
+        return [os.path.relpath(str(image), folder)]
+
+    (folder / "images.json").write_text(json.dumps([entry(image) for image in images]))
+
+
+def read_images(folder: Path) -> list[ImageFile]:
+    def image(entry: list[Any]) -> ImageFile:
+        path = str(folder / entry[0])
+        match entry[1:]:
+            case [name, offset, size]:
+                return ShardMember(path, name, offset, size)
+            case [column, number, *cell]:
+                return ParquetCell(RowGroup(path, column, number, 0), *cell)
+        return path
+
+    return [image(entry) for entry in json.loads((folder / "images.json").read_bytes())]

@@ -16,8 +16,11 @@ import queuepretrain as qp
 from queuepretrain.data import boundary
 from queuepretrain.errors import TrainingDivergedError, UserError
 from queuepretrain.process import tune_process
-from queuepretrain.server.archives import unpack
-from queuepretrain.server.inspection import find_training_set, inspect_data
+from queuepretrain.server.archives import unpack, unwrapped
+from queuepretrain.server.plans import settings_of
+from queuepretrain.data.sources.shards import is_shard
+from queuepretrain.formats.names import FORMAT_NAMES
+from queuepretrain.server.inspection import inspect_data
 from queuepretrain.server.limits import Limits
 
 PLAN = "plan.json"
@@ -27,32 +30,26 @@ def check(limits: Limits) -> dict[str, Any]:
     plan = json.loads(Path(PLAN).read_bytes())
     settings, uploads = plan["settings"], sorted(Path("files").glob("[!.]*"))
     unpack(uploads, Path("data"), _shards(settings, uploads), limits)
-    settings["data.train"] = settings.get("data.train") or str(find_training_set(Path("data")))
+    settings["data.train"] = settings.get("data.train") or str(unwrapped(Path("data")))
     Path(PLAN).write_text(json.dumps(plan))
-    return inspect_data(plan["verb"], settings, limits, Path("images.json"))
+    return inspect_data(plan["verb"], settings_of(plan), limits)
 
 
 def _shards(settings: dict[str, Any], uploads: list[Path]) -> set[str]:
-    """A .tar is a shard if a setting names it, or if no table says what its files are."""
+    """The .tar files that stay whole: those that a setting names, or with no data.train, those that are shards."""
+    tars = [path for path in uploads if path.suffix == ".tar"]
+    if not settings.get("data.train"):
+        roles = {None: ("text", "label"), "classification": ("label",)}.get(settings.get("task"), ())
+        return {path.name for path in tars if roles and is_shard(path, roles)}
     named = [str(value).removeprefix("data/") for value in settings.values() if str(value).endswith(".tar")]
-    tars = {path.name for path in uploads if path.suffix == ".tar"}
-    if not settings.get("data.train") and not settings.get("task") and all(map(_has_captions, uploads)):
-        return tars
-    return tars if any(set(name) & set("*{") for name in named) else tars & set(named)
-
-
-def _has_captions(upload: Path) -> bool:
-    from queuepretrain.data.sources.shards import MANIFEST, Shard, index_shard
-
-    if upload.suffix != ".tar":
-        return upload.name == MANIFEST or upload.name.endswith("_stats.json")
-    return any(index_shard(Shard(str(upload)), "latin-1").texts)
+    has_pattern = any(set(name) & set("*{") for name in named)
+    return {path.name for path in tars if has_pattern or path.name in named}
 
 
 def train() -> dict[str, Any]:
     plan = json.loads(Path(PLAN).read_bytes())
     with FileLock("../../training.lock"):  # a killed server's job may still be writing its checkpoint
-        run = getattr(qp, plan["verb"])(None, **plan["settings"])
+        run = getattr(qp, plan["verb"])(None, **settings_of(plan))
     return {"metrics": run.metrics}
 
 
@@ -77,7 +74,8 @@ def main(action: str, argument: str) -> int:
             case "train":
                 result = train()
             case _:
-                result = qp.export("run", argument, f"exports/{argument}")
+                form = next(name for name in FORMAT_NAMES if name == argument)
+                result = dict(qp.export("run", form, f"exports/{form}", portable=True))
     except (UserError, OSError, TrainingDivergedError) as error:
         result = {"error": str(error), "status": getattr(error, "status", 422)}
     print(f"\n{json.dumps(result)}", flush=True)

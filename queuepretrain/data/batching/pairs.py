@@ -10,10 +10,10 @@ import torch
 from queuepretrain.data.batching.order import Mixture, Part, rows_of_step
 from queuepretrain.data.batching.pixel_cache import PixelCache
 from queuepretrain.data.clicks.links import Links
-from queuepretrain.data.images import ImageBytes
+from queuepretrain.data.refs import ImageBytes
 from queuepretrain.data.pairs import Pairs
 from queuepretrain.data.skips import Problem
-from queuepretrain.data.sources.stream import ShardStream
+from queuepretrain.data.shards.stream import ShardStream
 from queuepretrain.data.tokenizer import Tokenizer
 from queuepretrain.errors import ImageError
 
@@ -39,13 +39,13 @@ class PairBatches:
         self.readable = readable
 
     def of_step(self, step: int, batch_size: int, seed: int, chunk_size: int | None, few_shapes: bool) -> Batch:
-        return self.of_rows(self.order.rows_of_step(step, batch_size, seed), chunk_size, few_shapes)
+        return self.of_rows(self.order.rows_of_step(step, batch_size, seed), chunk_size, few_shapes, step)
 
-    def of_rows(self, rows: Sequence[int], chunk_size: int | None = None, few_shapes: bool = False) -> Batch:
+    def of_rows(self, rows: Sequence[int], chunk_size: int | None = None, few_shapes: bool = False, step: int = 0) -> Batch:
         """`pixels` [B, 3 * F, H, W], `texts` (a TextBatch for each chunk) and `ids` [B, 2]."""
         problems: list[Problem] = []
         count, size = len(self.pairs) + len(self.stream or ()), chunk_size or len(rows)
-        samples = [next_readable(row, count, lambda row: self._sample(row, problems), problems)[1] for row in rows]
+        samples = [next_readable(row, count, lambda row: self._sample(row, problems, step), problems)[1] for row in rows]
         pixels, texts, ids = zip(*samples, strict=True)
         encoded = self.tokenizer.encode(texts)
         return {
@@ -55,12 +55,14 @@ class PairBatches:
             "problems": problems,
         }
 
-    def _sample(self, row: int, problems: list[Problem]) -> tuple[np.ndarray, str, Sequence[int]] | None:
+    def _sample(self, row: int, problems: list[Problem], step: int) -> tuple[np.ndarray, str, Sequence[int]] | None:
         if self.stream and row >= len(self.pairs):
-            member, caption = self.stream.sample(row - len(self.pairs), problems)
+            member, caption = self.stream.sample(row - len(self.pairs), problems, step)
             if not caption:
                 return None
             file = ImageBytes(str(member), member.read())
+            if (member.known or file.fingerprint()) in self.stream.unseen:
+                return None
             return self.pixels.load(file, self.pixels.size), caption, (_id(file.content), _id(caption.encode()))
         image, text = ids = self.pairs.rows[row].tolist()
         if self.readable is None:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from queuepretrain.config.preprocessing import WHOLE_PICTURE, Preprocessing
 from queuepretrain.data.clips import load_frames
 
 
@@ -20,9 +21,11 @@ class PixelCache:
         megabytes: int,
         frames: int = 1,
         load_mask: Callable[[Any, tuple[int, int]], np.ndarray] | None = None,
+        preprocessing: Preprocessing = WHOLE_PICTURE,
     ) -> None:
         self.images, self.size, self.frames, self.load_mask = images, size, frames, load_mask
-        self.load = load_mask or partial(load_frames, frames=frames)
+        self.preprocessing = preprocessing
+        self.load = load_mask or partial(load_frames, frames=frames, preprocessing=preprocessing)
         channels = 1 if load_mask else 3 * frames
         image_bytes = channels * size[0] * size[1]
         self.slots = min(len(images), max(megabytes, 0) * 2**20 // image_bytes)
@@ -32,7 +35,7 @@ class PixelCache:
         self.filled = memory[self.slots * image_bytes :]
 
     def __reduce__(self) -> tuple[Any, ...]:  # spawned workers share no memory, and copies would pass the budget
-        return PixelCache, (self.images, self.size, 0, self.frames, self.load_mask)
+        return PixelCache, (self.images, self.size, 0, self.frames, self.load_mask, self.preprocessing)
 
     def __getitem__(self, index: int) -> np.ndarray:
         if index >= self.slots:

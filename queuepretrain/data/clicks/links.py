@@ -1,7 +1,6 @@
 """What click training learns from: weighted links between images, and queries with their clicked images."""
 
 import hashlib
-import logging
 import re
 import tempfile
 from collections.abc import Mapping
@@ -10,16 +9,16 @@ from pathlib import Path
 
 import numpy as np
 
-from queuepretrain.config.data import ReadConfig
+from queuepretrain.config.data import Data, ReadConfig
 from queuepretrain.config.pretraining import ClickConfig
 from queuepretrain.data import tables
 from queuepretrain.data.clicks.rates import FORMULA_START, count_clicks, queries_beside
-from queuepretrain.data.pairs import ImageFile, Pairs, distinct
+from queuepretrain.data.pairs import Pairs, distinct, renumbered, taken
+from queuepretrain.data.refs import ImageFile
+from queuepretrain.data.layout.walk import walk
 from queuepretrain.data.skips import Skips
-from queuepretrain.data.sources.rows import resolve_images
+from queuepretrain.data.layout.image_paths import resolve_images
 from queuepretrain.errors import UserError
-
-log = logging.getLogger(__name__)
 
 MAX_REPEATS = 10  # a query-image pair is a row for each click, up to this
 SIDES = ("image_a", "image_b")
@@ -33,6 +32,7 @@ class Links:
     images: list[ImageFile]
     rows: np.ndarray  # [n, 2] into `images`
     weights: np.ndarray  # [n]
+    marks: np.ndarray | None = None  # each image's fingerprint, once known
 
     @classmethod
     def of(cls, pairs: list[tuple[ImageFile, ImageFile]], weights: np.ndarray) -> "Links":
@@ -42,18 +42,20 @@ class Links:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def renamed(self, names: Mapping[ImageFile, ImageFile]) -> "Links":
-        """Without the links to an image that `names` lacks, and those between copies."""
-        pairs = [(names.get(self.images[a]), names.get(self.images[b])) for a, b in self.rows.tolist()]
-        keep = [a is not None and b is not None and a != b for a, b in pairs]
-        return Links.of([pair for pair, kept in zip(pairs, keep, strict=True) if kept], self.weights[keep])  # type: ignore[misc]
+    def select(self, keep: np.ndarray) -> "Links":
+        """These links, with the images that they use."""
+        used, ids = renumbered(self.rows[keep].ravel())
+        marks = None if self.marks is None else self.marks[used]
+        return Links(taken(self.images, used), ids.reshape(-1, 2), self.weights[keep], marks)
 
     def digest(self) -> str:
         return hashlib.sha256(self.rows.tobytes() + self.weights.round(5).tobytes()).hexdigest()
 
 
-def click_tables(source: Path | str, reading: ReadConfig, config: ClickConfig) -> tuple[tables.Table, tables.Table]:
+def click_tables(source: Data, reading: ReadConfig, config: ClickConfig) -> tuple[tables.Table, tables.Table]:
     """The image pairs and the queries, with absolute paths. `source` is a log, or what `data clicks` made of one."""
+    if isinstance(source, Path) and source.is_dir():
+        source = _only_table(source)
     if not isinstance(source, Path) or not source.is_file():
         raise UserError(f"{source} is not a file: data.train must be a click log, or the output of `data clicks`")
     pair_columns = [tables.Column(n, (n,), required=n in SIDES) for n in (*SIDES, *RATES, *RATES.values())]
@@ -81,17 +83,25 @@ def click_tables(source: Path | str, reading: ReadConfig, config: ClickConfig) -
     return linked, asked | {"image": resolve_images(asked["image"], queries, root)}
 
 
-def read_clicks(source: Path | str, reading: ReadConfig, config: ClickConfig, skips: Skips) -> tuple[Pairs, Links]:
+def _only_table(folder: Path) -> Path:
+    found = [Path(file) for file in walk(folder, depth=0) if tables.suffix_of(file) in tables.TABLE_SUFFIXES]
+    found = [path for path in found if path not in map(queries_beside, found)]
+    if len(found) > 1:
+        raise UserError(f"{folder} has several tables ({', '.join(path.name for path in found[:5])}): set data.train")
+    return found[0] if found else folder
+
+
+def read_clicks(source: Data, reading: ReadConfig, config: ClickConfig, skips: Skips) -> tuple[Pairs, Links]:
     linked, queries = click_tables(source, reading, config)
     links, asked = _links_of(linked, source, config), _pairs_of(queries, source)
     if not len(asked) and not len(links):
         raise UserError(f"{source} has no click to learn from")
-    log.info("%d query-image clicks and %d image pairs", len(asked), len(links))
+    skips.found("a click log")
     skips.total += len({*asked.images, *links.images})
     return asked, links
 
 
-def _links_of(table: tables.Table, path: Path | str, config: ClickConfig) -> Links:
+def _links_of(table: tables.Table, path: object, config: ClickConfig) -> Links:
     if not RATES.keys() & table.keys():
         raise UserError(f"{path} has neither a co_click_rate nor a similar_click_rate column")
     count, rates = len(table["image_a"]), []
@@ -109,14 +119,14 @@ def _links_of(table: tables.Table, path: Path | str, config: ClickConfig) -> Lin
     return Links.of([pairs[row] for row in rows], (weights[rows] / mean).astype(np.float32))
 
 
-def _pairs_of(table: tables.Table, path: Path | str) -> Pairs:
+def _pairs_of(table: tables.Table, path: object) -> Pairs:
     images, queries = table["image"], [ESCAPED_FORMULA.sub("", str(query)) for query in table["text"]]
     clicks = _numbers(path, "clicks", table.get("clicks", ["1"] * len(images))).clip(max=MAX_REPEATS).astype(int)
     rows = [row for row in np.repeat(np.arange(len(images)), clicks) if images[row] and queries[row]]
     return Pairs.of([images[row] for row in rows], [queries[row] for row in rows])
 
 
-def _numbers(path: Path | str, column: str, cells: list[str], most: float = 1e18) -> np.ndarray:
+def _numbers(path: object, column: str, cells: list[str], most: float = 1e18) -> np.ndarray:
     """A blank is 0. Spreadsheets may write a rate with a decimal comma or in %, and a count in groups of thousands."""
     values = np.empty(len(cells))
     for row, cell in enumerate(cells):

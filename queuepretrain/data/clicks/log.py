@@ -2,11 +2,16 @@
 
 import glob
 import itertools
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from queuepretrain.config.data import MEDIA_SUFFIXES
 from queuepretrain.data import tables
+from queuepretrain.data.tables.delimited import HEADER_SEARCH_LINES, find_header
+from queuepretrain.data.tables.reader import SPREADSHEET_SUFFIXES
+from queuepretrain.data.tables.text import open_text
 from queuepretrain.errors import UserError
 
 USUAL_NAMES = {
@@ -16,6 +21,7 @@ USUAL_NAMES = {
     "image": ("result_image", *tables.image_column(None).usual_names, "result"),
     "clicked": ("clicked", "click", "is_clicked", "was_clicked", "clicks"),
 }
+NAMES_AN_IMAGE = f"(?i)({'|'.join(map(re.escape, MEDIA_SUFFIXES))})\\b"
 YES, NO = ("true", "t", "yes", "y"), ("false", "f", "no", "n", "")
 
 
@@ -52,9 +58,9 @@ def load_log(database: Any, log: Path, chosen: Mapping[str, str | None], encodin
     for question, message in faults.items():
         if found := database.execute(f"{question} LIMIT 1").fetchone():
             raise UserError(f"{log}: {message.format(str(found[0])[:100])}")
-    if "query" in cells and log.suffix.lower() not in (".parquet", *tables.JSON_SUFFIXES):
+    if "query" in cells and tables.suffix_of(log) not in (".parquet", *tables.JSON_SUFFIXES):
         swallowed = "SELECT query FROM log WHERE contains(query, chr(10)) AND regexp_matches(query, ?) LIMIT 1"
-        if found := database.execute(swallowed, [f"(?i){tables.NAMES_AN_IMAGE.pattern}"]).fetchone():
+        if found := database.execute(swallowed, [NAMES_AN_IMAGE]).fetchone():
             raise UserError(f"{log}: the quote before '{found[0].splitlines()[0][:100]}' is not closed on its line")
     return database.execute("SELECT count(*) FROM log").fetchone()[0]
 
@@ -63,19 +69,20 @@ def _open(
     database: Any, log: Path, columns: Sequence[tables.Column], encoding: str, copy: Path
 ) -> tuple[Any, dict[str, str]]:
     """The file as a relation, and the SQL for each role's cell. Users' column names never enter the SQL unquoted."""
-    suffix = log.suffix.lower()
+    suffix = tables.suffix_of(log)
     if suffix == ".parquet":
         relation = database.read_parquet(glob.escape(str(log)))
         return relation, {
             role: f"#{n + 1}" for role, n in tables.choose_columns(log, relation.columns, columns).items()
         }
-    tables.refuse_spreadsheet(log)
+    if suffix in (*SPREADSHEET_SUFFIXES, ".numbers"):
+        raise UserError(f"{log} is a spreadsheet: save it as CSV")
     # DuckDB reads UTF-8 with one kind of line end and nothing but rows, so the log is copied into that form.
-    with tables.decoding_errors(log, encoding), log.open(encoding=encoding) as file:
-        lines = list(itertools.islice(file, tables.HEADER_SEARCH_LINES))
+    with open_text(log, encoding, limited=False) as file:
+        lines = list(itertools.islice(file, HEADER_SEARCH_LINES))
         lines[:1] = [line.removeprefix("\ufeff") for line in lines[:1]]
         if suffix not in tables.JSON_SUFFIXES:
-            start, separator, header = tables.find_header(log, lines, columns)
+            start, separator, header = find_header(log, lines, columns)
             places, lines = tables.choose_columns(log, header, columns), lines[start + 1 :]
         with copy.open("w", encoding="utf-8", newline="") as clean:
             clean.writelines(itertools.filterfalse(str.isspace, itertools.chain(lines, file)))

@@ -8,7 +8,7 @@ from typing import Any
 
 from queuepretrain.config.data import ReadConfig
 from queuepretrain.data.clicks.log import load_log
-from queuepretrain.data.sources.rows import image_root_of
+from queuepretrain.data.layout.image_paths import image_root_of
 from queuepretrain.errors import UserError
 
 MAX_RESULTS_A_SEARCH = 2000  # the pairs in a search grow as its square

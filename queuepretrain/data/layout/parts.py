@@ -140,6 +140,15 @@ def split_files(files: Sequence[str], root: Path | str, classes: bool = False) -
     return dict(parts)
 
 
+def split_by_place(files: Sequence[str], root: str) -> dict[Split | None, list[str]]:
+    """Tables or shards, which may be URLs, by the part that their folder or else their own name stands for."""
+    local = {os.path.join(os.sep, file.removeprefix(root).lstrip("/")): file for file in files}
+    parts = split_files(list(local), os.sep)
+    for split, named in split_named_files(parts.pop(None, [])).items():
+        parts[split] = parts.get(split, []) + named
+    return {split: [local[file] for file in own] for split, own in parts.items()}
+
+
 def training_part(parts: Mapping[Split | None, Part]) -> Part | None:
     """What lies in no part is the training part, unless the set names one."""
     return parts["train"] if "train" in parts else parts.get(None)

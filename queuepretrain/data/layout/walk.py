@@ -5,13 +5,8 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
+from queuepretrain.config.data import IMAGE_SUFFIXES, MEDIA_SUFFIXES
 from queuepretrain.data.skips import Skips
-
-IMAGE_SUFFIXES = (
-    ".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".avif", ".jfif", ".ppm", ".heic", ".heif",
-)  # fmt: skip
-VIDEO_SUFFIXES = (".mp4", ".webm", ".mov", ".mkv", ".m4v", ".avi")
-MEDIA_SUFFIXES = IMAGE_SUFFIXES + VIDEO_SUFFIXES
 
 # Thumbnails, bins and snapshots of macOS, Windows, Synology, QNAP and Linux. Hidden names are left out as well.
 SYSTEM_FOLDERS = {
@@ -19,16 +14,17 @@ SYSTEM_FOLDERS = {
     "#snapshot", "$recycle.bin", "recycler", "system volume information", "lost+found",
 }  # fmt: skip
 SYSTEM_FILES = {"thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r"}
+MAX_DEPTH = 100
 RUN_CONTENTS = {"config.yaml", "checkpoints", "model"}
 
 
-def walk(folder: Path | str, skips: Skips | None = None) -> list[str]:
+def walk(folder: Path | str, skips: Skips | None = None, depth: int = MAX_DEPTH) -> list[str]:
     """Every file under `folder`, as absolute paths, sorted folder by folder. Links are followed, but not back in."""
     root = os.path.abspath(folder)
-    return list(_files_under(root, (os.path.realpath(root),), skips or Skips()))
+    return list(_files_under(root, (os.path.realpath(root),), skips or Skips(), depth))
 
 
-def _files_under(folder: str, entered: tuple[str, ...], skips: Skips) -> Iterator[str]:
+def _files_under(folder: str, entered: tuple[str, ...], skips: Skips, depth: int) -> Iterator[str]:
     """`entered`: the real paths of the root and of each link that led here."""
     with os.scandir(folder) as listing:
         entries = sorted(listing, key=lambda entry: entry.name)
@@ -40,16 +36,18 @@ def _files_under(folder: str, entered: tuple[str, ...], skips: Skips) -> Iterato
                 yield entry.path
         elif entry.name.lower() in SYSTEM_FOLDERS:
             skips.leave_out(f"system folders ({entry.name})")
+        elif not depth:
+            skips.leave_out("folders that lie too deep")
         elif is_run_folder(entry.path):
             skips.leave_out("run folders")
         elif not os.access(entry.path, os.R_OK | os.X_OK):
             skips.leave_out("folders that may not be read")
         elif not entry.is_symlink():
-            yield from _files_under(entry.path, entered, skips)
+            yield from _files_under(entry.path, entered, skips, depth - 1)
         elif _leads_back(os.path.realpath(entry.path), entered):
             skips.leave_out("links back into the folder")
         else:
-            yield from _files_under(entry.path, (*entered, os.path.realpath(entry.path)), skips)
+            yield from _files_under(entry.path, (*entered, os.path.realpath(entry.path)), skips, depth - 1)
 
 
 def _is_folder(entry: os.DirEntry[str]) -> bool:

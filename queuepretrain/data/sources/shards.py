@@ -1,158 +1,106 @@
-"""webdataset shards: finding them, and indexing one so that its samples can be read in any order."""
+"""webdataset shards as a source."""
 
-import glob
-import itertools
-import json
 import os
-import re
-import tarfile
-from concurrent.futures import ThreadPoolExecutor
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
+from queuepretrain.config.data import Data
 from queuepretrain.data import remote
-from queuepretrain.data.boundary import check_name, is_allowed
-from queuepretrain.data.images import IMAGE_SUFFIXES, VIDEO_SUFFIXES, ShardMember
-from queuepretrain.data.skips import Skips
-from queuepretrain.data.tables import clean_caption
-from queuepretrain.errors import UserError
-
-MANIFEST = "manifest.json"
-MAX_SHARDS = 1_000_000
-END_MARKER_BYTES = 1024
+from queuepretrain.data.fingerprints import first_copies
+from queuepretrain.data.layout.parts import Split, split_by_place, split_folders
+from queuepretrain.data.shards.finding import counted, listed_in, lines_near
+from queuepretrain.data.shards.index import Shard, index_shard
+from queuepretrain.data.sources.base import Reading, Rows, Source
+from queuepretrain.data.tables import label_column, text_column
+from queuepretrain.errors import NoCaptionsError, UserError
 
 
-class Shard(NamedTuple):
-    location: str  # a path or a URL
-    samples: int | None = None  # as recorded when it was written
-    size: int | None = None
-    held_out: bool = False
+class ShardSet(Source):
+    layout = "webdataset shards"
+
+    def __init__(self, name: object, shards: list[Shard], reading: Reading, root: str | None = None) -> None:
+        """With `root`, the shards' names and their folders under it may name parts."""
+        super().__init__(remote.shown(str(name)), reading)
+        self._shards, self.root = shards, root
+
+    @classmethod
+    def recognises(cls, data: Data, reading: Reading) -> Source | None:
+        """One shard, or a folder that `data pack` wrote."""
+        if not isinstance(data, Path | str):
+            return None
+        name = remote.shown(str(data))
+        if isinstance(data, Path) and data.is_dir():
+            shards = listed_in(name)
+        elif name.endswith(".tar"):
+            shards = counted([str(data)])
+        elif os.path.basename(name) == "manifest.json" or (isinstance(data, str) and not name.endswith(".parquet")):
+            shards = listed_in(str(data).removesuffix("manifest.json").rstrip("/"))
+        else:
+            shards = []
+        return cls(data, shards, reading) if shards else None
+
+    def splits(self) -> Mapping[Split | None, Source]:
+        own = [shard for shard in self._shards if shard.is_validation]
+        if own and len(own) < len(self._shards):
+            rest = [shard for shard in self._shards if not shard.is_validation]
+            return {"train": ShardSet(self, rest, self.reading), "val": ShardSet(self, own, self.reading)}
+        if self.root is None:
+            return {None: self}
+        by_location = {shard.location: shard for shard in self._shards}
+        return {
+            split: ShardSet(self, [by_location[location] for location in locations], self.reading)
+            for split, locations in split_by_place(list(by_location), self.root).items()
+        }
+
+    def shards(self) -> list[Shard]:
+        return self._shards
+
+    def extent(self) -> str:
+        return f"{len(self._shards)} shards"
+
+    def rows(self) -> Rows:
+        encoding, parts, kinds = self.reading.config.encoding, [], Counter[str]()
+        for shard in self._shards:
+            index = index_shard(shard, self.reading.columns, encoding)
+            parts.append(Rows(index.table))
+            kinds += index.kinds
+            if index.problem:
+                self.reading.skips.add(*index.problem)
+        cells = Rows.joined(parts).cells
+        if not cells["image"] and all(remote.size_of(shard.location) == 0 for shard in self._shards):
+            raise UserError(f"{remote.shown(self._shards[0].location)} does not exist")
+        for column in self.reading.columns:
+            if column.required and kinds and not any(cells.get(column.role, ())):
+                members = ", ".join(f"{count} .{kind}" for kind, count in kinds.most_common(8))
+                kind = NoCaptionsError if column.role == "text" and not column.chosen else UserError
+                raise kind(f"{self} has no sample with an image and its {column.role}. Its members: {members}")
+        cells["image"] = first_copies(cells["image"])  # a shard repeats an image for each of its captions
+        if any("\n" in text for text in cells.get("text", ()) if isinstance(text, str)) and self._is_for_retrieval():
+            cells["text"] = [text.splitlines() for text in cells["text"]]
+        classes = lines_near(self._shards[0].location, "classnames.txt", encoding) if "label" in cells else None
+        if classes:
+            cells["label"] = [self._class_name(label, classes) for label in cells["label"]]
+        return Rows(cells, list(dict.fromkeys(classes)) if classes else None)
+
+    def _is_for_retrieval(self) -> bool:
+        """CLIP_benchmark then writes an image's captions on the lines of one file."""
+        return lines_near(self._shards[0].location, "dataset_type.txt", self.reading.config.encoding) == ["retrieval"]
+
+    def _class_name(self, label: str, classes: list[str]) -> str:
+        if not (isinstance(label, str) and label.isdecimal()):
+            return label
+        if len(label) > 9 or int(label) >= len(classes):
+            raise UserError(f"{self} has the class {label[:20]}, and its classnames.txt has {len(classes)} names")
+        return classes[int(label)]
 
 
-class ShardIndex(NamedTuple):
-    images: list[ShardMember]
-    texts: list[str]
-    problem: tuple[str, int] | None  # what is wrong, and the samples lost to it
-
-
-def find_shards(source: Path | str) -> list[Shard]:
-    """The shards that a folder, a tar file, a brace pattern, a glob or a URL names; none if it is something else."""
-    name = str(source)
-    if remote.is_url(source) and not remote.shown(name).endswith(".tar"):
-        if shards := _listed(name.removesuffix(MANIFEST).rstrip("/")):
-            return shards
-        raise UserError(f"{remote.shown(name)}: a URL must name .tar shards, or a folder that `data pack` wrote")
-    if isinstance(source, Path) and source.is_dir():
-        if shards := _listed(name):
-            return shards
-        present = {str(path) for path in source.glob("[!.]*.tar")}
-        recorded = {str(path).replace("_stats.json", ".tar") for path in source.glob("*_stats.json")}
-        locations = sorted(present | recorded) if present else []
-    elif not remote.shown(name).endswith(".tar"):
-        return []
-    elif os.path.exists(name) or not re.search(r"[{*?\[]", remote.shown(name)):
-        locations = [name]
-    else:
-        from braceexpand import braceexpand  # webdataset's own expansion would also fill in ${VARIABLES}
-
-        try:
-            patterns = list(itertools.islice(braceexpand(name), MAX_SHARDS + 1))
-        except ValueError:
-            raise UserError(f"{remote.shown(name)} has a brace that is not closed") from None
-        if len(patterns) > MAX_SHARDS:
-            raise UserError(f"{remote.shown(name)} names more than the limit of {MAX_SHARDS} shards")
-        if not all(map(is_allowed, patterns)):
-            raise UserError(f"{name} names shards outside the upload")
-        locations = [found for pattern in patterns for found in _matches(pattern) or [pattern]]
-    with ThreadPoolExecutor(16) as pool:
-        return list(map(Shard, locations, pool.map(_recorded_count, locations)))
-
-
-def _matches(pattern: str) -> list[str]:
-    if not remote.is_url(pattern):
-        return sorted(glob.glob(pattern))
-    if "*" not in remote.shown(pattern):
-        return []
-    return remote.with_retries(pattern, lambda store, path: sorted(map(store.unstrip_protocol, store.glob(path))))
-
-
-def _listed(folder: str) -> list[Shard]:
+def is_shard(path: Path, roles: Sequence[str]) -> bool:
+    """As opposed to an archive of a folder: each image has one of the roles beside it, and no folder names a part."""
+    columns = [text_column(None), label_column(None)]
     try:
-        entries = json.loads(remote.read_small(f"{folder}/{MANIFEST}") or "{}")["shards"]
-        shards = [Shard(f"{folder}/{e['name']}", int(e["samples"]), int(e["bytes"]), e["held_out"]) for e in entries]
-    except (KeyError, TypeError):  # some other program's manifest
-        return []
-    except ValueError as error:
-        raise UserError(f"{folder}/{MANIFEST} is damaged: {error}") from None
-    for entry in entries:
-        check_name(entry["name"], folder)
-    return shards
-
-
-def _recorded_count(location: str) -> int | None:
-    """img2dataset writes each shard's count beside it."""
-    try:
-        stats = remote.read_small(f"{location.removesuffix('.tar')}_stats.json") if location.endswith(".tar") else None
-        return int(json.loads(stats or "")["successes"])
-    except (ValueError, KeyError, TypeError):
-        return None
-
-
-def read_shards(shards: list[Shard], encoding: str, skips: Skips) -> tuple[list[ShardMember], list[str]]:
-    images: list[ShardMember] = []
-    texts: list[str] = []
-    for shard in shards:
-        index = index_shard(shard, encoding)
-        images += index.images
-        texts += index.texts
-        if index.problem:
-            skips.add(*index.problem)
-    if not images and all(remote.size_of(shard.location) == 0 for shard in shards):
-        raise UserError(f"{remote.shown(shards[0].location)} does not exist")
-    return images, texts
-
-
-def index_shard(shard: Shard, encoding: str) -> ShardIndex:
-    members, captions, damage = _scan(shard.location, encoding)
-    if damage:  # the sample at the cut may have lost its caption
-        members = {key: member for key, member in members.items() if key in captions}
-    name, problem = remote.shown(shard.location), None
-    if shard.samples is not None and len(members) < shard.samples:
-        lost = shard.samples - len(members)
-        problem = f"{name}: {damage or 'incomplete'}, {lost} of {shard.samples} samples lost", lost
-    elif damage:
-        problem = f"{name}: {damage} after {len(members)} samples; no manifest or _stats.json says how many are lost", 1
-    return ShardIndex(list(members.values()), [captions.get(key, "") for key in members], problem)
-
-
-def _scan(location: str, encoding: str) -> tuple[dict[str, ShardMember], dict[str, str], str | None]:
-    """Images and captions by key, wherever they lie in the file, and what is wrong with it."""
-    members: dict[str, ShardMember] = {}
-    captions: dict[str, str] = {}
-    end = 0
-    try:
-        with remote.open_file(location) as file, tarfile.open(fileobj=file, mode="r:") as archive:
-            size = os.fstat(file.fileno()).st_size
-            for member in archive:
-                end = member.offset_data + member.size
-                if end > size:
-                    break
-                key, suffix = os.path.splitext(member.name)  # not at the first dot: bottle_1.5l is a key
-                if not member.isfile() or os.path.basename(key).startswith("."):
-                    continue
-                place = ShardMember(location, member.name, member.offset_data, member.size)
-                if suffix.lower() in IMAGE_SUFFIXES + VIDEO_SUFFIXES:
-                    if members.setdefault(key, place) != place:
-                        raise UserError(f"{remote.shown(location)} has two images with the key '{key}'")
-                elif suffix.lower() == ".txt":
-                    file.seek(member.offset_data)
-                    captions[key] = clean_caption(file.read(member.size).decode(encoding))
-            file.seek(end)
-            whole = file.read(2 * END_MARKER_BYTES).startswith(bytes(END_MARKER_BYTES))
-    except FileNotFoundError:
-        return members, captions, "missing"
-    except tarfile.TarError:
-        return members, captions, "cut short" if end else "not an uncompressed tar file"
-    except UnicodeError:
-        raise UserError(f"{remote.shown(location)}:{member.name} is not {encoding} text: set data.encoding") from None
-    return members, captions, None if whole else "cut short"
+        table = index_shard(Shard(str(path)), [column for column in columns if column.role in roles], "latin-1").table
+    except UserError:
+        return False
+    names = [f"/{member.name}" for member in table["image"]]
+    return any(any(table.get(role, ())) for role in roles) and not split_folders(map(os.path.normpath, names), "/")

@@ -5,20 +5,24 @@ import json
 import logging
 import os
 import shutil
-import zipfile
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from filelock import FileLock
 from platformdirs import user_cache_path
 
-from queuepretrain.config.data import ReadConfig
+from queuepretrain.config.data import Data, ReadConfig
 from queuepretrain.data import remote
-from queuepretrain.data.images import ImageSource, ShardMember, find_images
+from queuepretrain.data.images import ImageSource
+from queuepretrain.data.layout.walk import find_images
+from queuepretrain.data.refs import ImageFile, ShardMember, exact_fingerprint
 from queuepretrain.data.skips import Skips
-from queuepretrain.data.sources.rows import read_rows
+from queuepretrain.data.sources.captions import read_rows
+from queuepretrain.data.tables.parquet import ParquetCell, RowGroup
+from queuepretrain.inference.search import saved
 from queuepretrain.errors import UserError
 from queuepretrain.files import atomic
 from queuepretrain.inference.embedder import Embedder
@@ -32,22 +36,28 @@ COLLECTIONS_KEPT = 8
 SAME_MODEL = 0.98  # cosine between a stored vector and a fresh one, allowing for half precision
 
 
+class ImageList(NamedTuple):
+    """A collection that has already been read."""
+
+    images: list[ImageFile]
+
+
 class SearchIndex:
     """`images` are the collection's paths; None for saved embeddings that have no `path` array."""
 
     images: Any
 
     def __init__(
-        self, model: Embedder, source: Path | str | list, reading: ReadConfig, cache: Path | None = None
+        self, model: Embedder, source: Data | ImageList, reading: ReadConfig, cache: Path | None = None
     ) -> None:
-        """`source` is a table, a folder, shards, an .npz, or a list of image files."""
-        self.model = model
+        """`source` is a data set, or a file of `embed`."""
+        self.model, self._source, self._reading = model, source, reading
         cache = cache or Path(os.environ.get("QUEUEPRETRAIN_CACHE") or user_cache_path("queuepretrain")) / "search"
         cache.mkdir(parents=True, exist_ok=True, mode=0o700)
-        self._folder = cache / _mark(model.folder.path.resolve(), isinstance(source, list) or source).hex()
-        self._model_mark = _mark(_state_of(model.folder.path / WEIGHTS), model.dtype)
+        self._folder = cache / _mark(model.folder.path.resolve(), isinstance(source, ImageList) or source).hex()
+        self._model_mark = _mark([_state_of(path) for path in model.folder.weight_files], model.dtype)
         with FileLock(self._folder.with_suffix(".lock")):
-            if isinstance(source, Path) and source.suffix.lower() == ".npz":
+            if isinstance(source, Path) and saved.holds_vectors(source):
                 self._open_saved(source)
             else:
                 self._open_files(source, reading)
@@ -69,6 +79,15 @@ class SearchIndex:
             for row, score in zip(self._rows[places].tolist(), scores.tolist(), strict=True)
         ]
 
+    @cached_property
+    def columns(self) -> dict[str, list[Any]]:
+        """The collection's other columns, its captions too, by name. A result's `row` indexes them."""
+        if isinstance(self._source, ImageList):
+            return {}
+        if isinstance(self._source, Path) and saved.holds_vectors(self._source):
+            return saved.read_columns(self._source)
+        return read_rows(self._source, self._reading, Skips(quiet=True), with_columns=True).named_columns()
+
     def _refresh(self, mark: bytes, compute: Callable[[], tuple[np.ndarray, np.ndarray, np.ndarray]]) -> None:
         """`compute` gives vectors, their rows, and a mark for each."""
         state = json.dumps([self._model_mark.hex(), mark.hex()])
@@ -82,16 +101,17 @@ class SearchIndex:
             np.save(fresh / "marks.npy", marks)
             (fresh / "state.json").write_text(state)
 
-    def _open_files(self, source: Path | str | list, reading: ReadConfig) -> None:
+    def _open_files(self, source: Data | ImageList, reading: ReadConfig) -> None:
         skips = Skips(reading.max_skipped)
-        self.images = source if isinstance(source, list) else read_rows(source, reading, skips, need_both=False).images
+        self.images = source.images if isinstance(source, ImageList) else read_rows(source, reading, skips).images
         first_row = {image: row for row, image in reversed(list(enumerate(self.images or []))) if image}
         if not first_row:
             raise UserError(f"{source} names no images")
         rows = np.array(sorted(first_row.values()))
         images = [self.images[row] for row in rows]
-        marks = np.frombuffer(b"".join(_mark(self._model_mark, i, _state_of(i)) for i in images), "V16")
+        marks = np.frombuffer(b"".join(_mark(self._model_mark, str(i), _state_of(i)) for i in images), "V16")
         skips.total = len(images) + skips.count
+        skips.report(f"{len(images)} images")
 
         def compute() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
             vectors, stale = np.empty((len(images), self.model.dim), np.float32), np.ones(len(images), bool)
@@ -109,10 +129,10 @@ class SearchIndex:
             log.warning("%d unreadable images are left out", lost)
 
     def _open_saved(self, source: Path) -> None:
-        self.images = _saved_array(source, "path")
+        self.images = saved.read_array(source, "path")
 
         def compute() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-            vectors = _saved_array(source, "image")
+            vectors = saved.read_array(source, "image")
             if vectors is None or vectors.ndim != 2 or vectors.shape[1] != self.model.dim:
                 raise UserError(f"{source} has no `image` array of this model's {self.model.dim} columns")
             if self.images is not None and len(self.images) != len(vectors):
@@ -130,12 +150,19 @@ class SearchIndex:
         self._refresh(_mark(_state_of(source)), compute)
 
     def _check_model(self, source: Path, vectors: np.ndarray, rows: np.ndarray) -> None:
-        """By a few of its images, if they are still there."""
-        if self.images is not None:
-            fresh = self.model.encode_images([str(self.images[row]) for row in rows[:5]], lambda *_: None).numpy()
-            likeness = (fresh * vectors[:5]).sum(1)
-            if np.isfinite(likeness).any() and np.nanmax(likeness) < SAME_MODEL:
-                raise UserError(f"{source} was embedded by another model: run `embed` again with this one")
+        """By the model that the file records; without that, by a few of its images, if they are still there."""
+        recorded = saved.model_of(source)
+        if recorded:
+            is_same = recorded == saved.model_fingerprint(self.model)
+        else:
+            paths = [] if self.images is None else [str(self.images[row]) for row in rows[:5]]
+            likeness = (self.model.encode_images(paths, lambda *_: None).numpy() * vectors[: len(paths)]).sum(1)
+            if not np.isfinite(likeness).any():
+                log.warning("%s does not record its model, and has no image to check it by: embed again to be sure", source)
+                return
+            is_same = np.nanmax(likeness) >= SAME_MODEL
+        if not is_same:
+            raise UserError(f"{source} was embedded by another model: run `embed` again with this one")
 
 
 def check_query(text: str | None, image: Any, top: int) -> None:
@@ -143,23 +170,18 @@ def check_query(text: str | None, image: Any, top: int) -> None:
         raise UserError("search takes either a text that is not blank or an image, and a top of at least 1")
 
 
-def _saved_array(source: Path, name: str) -> np.ndarray | None:
-    try:
-        with np.load(source, allow_pickle=False) as arrays:
-            return arrays.get(name)
-    except FileNotFoundError:
-        raise UserError(f"{source} does not exist") from None
-    except (ValueError, TypeError, EOFError, zipfile.BadZipFile):
-        raise UserError(f"{source} is not a whole .npz file of plain arrays") from None
-
-
-def _state_of(file: Any) -> Sequence[Any]:
+def _state_of(file: ImageFile | Path) -> Sequence[object]:
     """Changes whenever the content may have."""
-    path = file.shard if isinstance(file, ShardMember) else file
-    if remote.is_url(path):
-        return [os.urandom(16)]
+    match file:
+        case ShardMember(shard=path) | ParquetCell(group=RowGroup(location=path)):
+            if remote.is_url(path):
+                return [file.fingerprint()]
+        case str() | Path():
+            path = str(file)
+        case _:
+            return [exact_fingerprint(file)]
     try:
-        paths = find_images(Path(path)) if os.path.isdir(path) else [path]
+        paths = list(map(str, find_images(path))) if os.path.isdir(path) else [path]
         return [(state.st_size, state.st_mtime_ns, state.st_ctime_ns) for state in map(os.stat, paths)]
     except OSError:
         return []

@@ -11,6 +11,7 @@ from fastapi.responses import FileResponse, PlainTextResponse
 
 from queuepretrain import __version__
 from queuepretrain.server.archives import SPARE_DISK
+from queuepretrain.formats.names import FormatName
 from queuepretrain.server.jobs import Jobs
 from queuepretrain.server.limits import GB, RefusalError, past_limit
 from queuepretrain.server.plans import JobRequest
@@ -104,7 +105,7 @@ def job_routes(jobs: Jobs, models: Models) -> APIRouter:
         models.forget(job)
 
     @api.get("/jobs/{job}/model", response_class=FileResponse)
-    def download(job: str, to: Literal["model", "timm", "transformers", "open_clip", "onnx"] = "model") -> Any:
+    def download(job: str, to: FormatName = "model") -> Any:
         """A zip of the model folder or of an export. `X-Checksum-SHA256` is the zip's."""
         path, digest = jobs.archive(job, to)
         return FileResponse(path, filename=f"{job}-{to}.zip", headers={"X-Checksum-SHA256": digest})

@@ -11,7 +11,7 @@ from starlette.concurrency import run_in_threadpool
 from queuepretrain.config.finetuning import DEFAULT_MIN_SCORE
 from queuepretrain.config.generation import SAMPLING, GenerationConfig
 from queuepretrain.data.clips import preview
-from queuepretrain.data.images import ImageBytes
+from queuepretrain.data.refs import ImageBytes
 from queuepretrain.errors import UserError
 from queuepretrain.server.limits import Limits, RefusalError, check_pixels, past_limit
 from queuepretrain.server.serving import Batcher, Models

@@ -2,28 +2,46 @@
 
 import hashlib
 import threading
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import lru_cache
+from dataclasses import replace
+from functools import cached_property, lru_cache
 
 import numpy as np
 
 from queuepretrain.data import remote
-from queuepretrain.data.images import ShardMember
-from queuepretrain.data.pairs import MAX_HELD_OUT_IMAGES, MIN_HELD_OUT_IMAGES, Pairs
+from queuepretrain.data.fingerprints import Fingerprints
+from queuepretrain.data.holdout import MAX_HELD_OUT_IMAGES, MIN_HELD_OUT_IMAGES, warn_of_nothing_unseen
+from queuepretrain.data.pairs import Pairs
+from queuepretrain.data.refs import HEAD_BYTES, ImageFile, ShardMember, fingerprint_of_bytes
+from queuepretrain.data.shards.finding import FINGERPRINTS
+from queuepretrain.data.shards.index import Shard, ShardIndex, index_shard
 from queuepretrain.data.skips import Problem, Skips
-from queuepretrain.data.sources.shards import Shard, ShardIndex, index_shard
+from queuepretrain.data.tables import Column
+from queuepretrain.data.tables.text import clean_caption
 from queuepretrain.errors import UserError
 
 WINDOW = 4  # shards whose samples are shuffled together
 HEAD_SAMPLES = 8192
+MAX_LISTED_SAMPLES = 5_000_000  # a model's record lists a larger stream's shards, and not their images
+
+Seen = Callable[[Sequence[ImageFile], np.ndarray], np.ndarray]  # images and their fingerprints -> flags
+
+
+def shard_mark(location: str, size: int | None) -> int:
+    """A shard's fingerprint, from its size and its start."""
+    with suppress(FileNotFoundError):
+        return fingerprint_of_bytes(f"{size}:".encode() + remote.read_start(location, HEAD_BYTES - 32))
+    return 0
 
 
 class ShardStream:
     """Rows are numbered through the shards in order, so that any rank or worker can find any step's samples."""
 
-    def __init__(self, shards: list[Shard], encoding: str, skips: Skips) -> None:
-        self.encoding = encoding
+    def __init__(self, shards: list[Shard], columns: Sequence[Column], encoding: str, skips: Skips) -> None:
+        self.columns, self.encoding = columns, encoding
+        self.unseen: frozenset[int] = frozenset()  # fingerprints of validation images, whose copies are passed over
         with ThreadPoolExecutor(16) as pool:
             sizes = list(pool.map(remote.size_of, (shard.location for shard in shards)))
         if not any(size != 0 for size in sizes):
@@ -31,12 +49,13 @@ class ShardStream:
         counts = [self._count(shard, size, skips) for shard, size in zip(shards, sizes, strict=True)]
         self.shards = [shard for shard, count in zip(shards, counts, strict=True) if count]
         self.starts = np.cumsum([0, *filter(None, counts)])
+        self._sizes = {shard.location: size for shard, size in zip(shards, sizes, strict=True)}
 
     def _count(self, shard: Shard, size: int | None, skips: Skips) -> int:
         """The recorded count, unless there is none or the file is not as it was written."""
         if shard.samples is not None and size != 0 and (size is None or shard.size in (None, size)):
             return shard.samples
-        index = index_shard(shard, self.encoding)
+        index = index_shard(shard, self.columns, self.encoding)
         if index.problem:
             skips.add(*index.problem)
         return len(index.images)
@@ -47,17 +66,43 @@ class ShardStream:
     def digest(self) -> str:
         return hashlib.sha256(self.starts.tobytes()).hexdigest()
 
+    @cached_property
+    def marks(self) -> np.ndarray:
+        """Of the shards that are left once validation has taken its share."""
+        locations = [shard.location for shard in self.shards]
+        with ThreadPoolExecutor(16) as pool:
+            return np.array(list(pool.map(shard_mark, locations, map(self._sizes.get, locations))), np.uint64)
+
+    def listed_marks(self) -> np.ndarray:
+        """The images' fingerprints, where `data pack` listed them."""
+        names = [shard.location.removesuffix(".tar") + FINGERPRINTS for shard in self.shards if shard.location.endswith(".tar")]
+        if not names or len(self) > MAX_LISTED_SAMPLES or remote.read_small(names[0]) is None:
+            return np.empty(0, np.uint64)
+        with ThreadPoolExecutor(16) as pool:
+            lists = [content or b"" for content in pool.map(remote.read_small, names)]
+        return np.concatenate([np.frombuffer(content, "<u8", len(content) // 8) for content in lists])
+
     def head(self) -> Pairs:
         """The first samples, for what is fitted before step 1."""
         return self._pairs(range(min(HEAD_SAMPLES, int(self.starts[min(WINDOW, len(self.shards))]))))
 
-    def hold_out(self, share: float) -> Pairs | None:
-        """Take the shard that `data pack` set aside, or else the end of the last one, out of the stream."""
+    def hold_out(self, share: float, seen: Seen | None = None) -> Pairs | None:
+        """Take the shard that `data pack` set aside, or else the end of the last one, out of the stream.
+
+        The images that `seen` flags are no part of the result.
+        """
         last = int(self.starts[-1] - self.starts[-2])
         count = last if self.shards[-1].held_out else min(int(len(self) * share), MAX_HELD_OUT_IMAGES, last)
         if not share or not MIN_HELD_OUT_IMAGES <= count < len(self):
             return None
         held = self._pairs(range(len(self) - count, len(self)))
+        marks = Fingerprints.of(held.images, Skips(quiet=True)).marks
+        held = replace(held, marks=marks)
+        if seen and (flags := seen(held.images, marks)).any():
+            held = held.select(~flags[held.rows[:, 0]])
+            if len(held.images) < MIN_HELD_OUT_IMAGES:
+                warn_of_nothing_unseen()
+                return None
         self.starts[-1] -= count
         if count == last:
             self.shards, self.starts = self.shards[:-1], self.starts[:-1]
@@ -73,8 +118,8 @@ class ShardStream:
         number = int(np.searchsorted(ends, place, "right"))
         return int(_window_rows(self, seed, epoch, number)[place - (ends[number - 1] if number else 0)])
 
-    def sample(self, row: int, problems: list[Problem]) -> tuple[ShardMember, str]:
-        """Where a shard turns out to hold less than was recorded, other samples stand in, each a different one."""
+    def sample(self, row: int, problems: list[Problem], turn: int = 0) -> tuple[ShardMember, str]:
+        """`turn` picks among a sample's captions. Where a shard holds less than was recorded, others stand in."""
         number = int(np.searchsorted(self.starts, row, "right")) - 1
         for shard in (self.shards[(number + later) % len(self.shards)] for later in range(len(self.shards))):
             index = _cached_index(self, shard)
@@ -82,13 +127,16 @@ class ShardStream:
                 problems.append(index.problem)
             if index.images:
                 place = int(row - self.starts[number]) % len(index.images)
-                return index.images[place], index.texts[place]
+                cell = index.table["text"][place] if "text" in index.table else ""
+                if isinstance(cell, list):
+                    cell = str(cell[turn % len(cell)]) if cell else ""
+                return index.images[place], clean_caption(cell)
         raise UserError(f"no shard can be read. {problems[0][0] if problems else ''}")
 
 
 @lru_cache(maxsize=2 * WINDOW + 1)
 def _cached_index(stream: ShardStream, shard: Shard) -> ShardIndex:
-    return index_shard(shard, stream.encoding)
+    return index_shard(shard, stream.columns, stream.encoding)
 
 
 @lru_cache(maxsize=2)

@@ -1,0 +1,1 @@
+"""webdataset shards: finding, indexing, streaming and writing them."""

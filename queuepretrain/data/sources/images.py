@@ -1,0 +1,81 @@
+"""Image files, each with its caption in a .txt file beside it, or in a folder named after its class."""
+
+import os
+from collections.abc import Collection, Mapping
+from functools import cached_property
+from pathlib import Path
+
+from queuepretrain.data import tables
+from queuepretrain.data.layout.parts import Split, split_files, split_folders
+from queuepretrain.data.sources.base import Reading, Rows, Source
+
+CAPTION_SUFFIXES = (".txt", ".TXT", ".caption")
+
+
+def caption_files(images: list[str], files: Collection[str]) -> dict[str, str]:
+    """The caption file of each image that has one among `files`."""
+    found = {}
+    for image in images:
+        stem = image.rpartition(".")[0]
+        for name in (*(stem + suffix for suffix in CAPTION_SUFFIXES), f"{image}.txt"):
+            if name in files:
+                found[image] = name
+                break
+    return found
+
+
+class ImageFiles(Source):
+    def __init__(self, root: Path, images: list[str], captions: Mapping[str, str], reading: Reading) -> None:
+        super().__init__(root, reading)
+        self.root, self.images, self.captions = root, images, captions
+        self.layout = "images with caption files" if captions else "a folder of images"
+        if reading.wants("label"):
+            self.layout = "class folders"
+
+    def splits(self) -> Mapping[Split | None, Source]:
+        parts = split_files(self.images, self.root, self.reading.wants("label"))
+        return {split: _Part(self, images) for split, images in parts.items()}
+
+    def rows(self) -> Rows:
+        return self.rows_of(self.images)
+
+    def rows_of(self, images: list[str]) -> Rows:
+        cells: tables.Table = {"image": list(images)}
+        if self.reading.wants("text"):
+            texts = [self._caption(image) for image in images]
+            if any(texts):
+                cells["text"] = texts
+        if self.reading.wants("label"):
+            cells["label"] = [self._labels[os.path.dirname(image)] for image in images]
+        return Rows(cells)
+
+    def _caption(self, image: str) -> str:
+        if image not in self.captions:
+            return ""
+        return " ".join(tables.read_text(Path(self.captions[image]), self.reading.config.encoding).split())
+
+    @cached_property
+    def _labels(self) -> dict[str, str]:
+        """By folder: the first name in its path that is not a part's, nor one that every image's path has."""
+        parts = split_folders(self.images, self.root, classes=True)
+        names = {}
+        for folder in {os.path.dirname(image) for image in self.images}:
+            steps = [step for step in reversed([Path(folder), *Path(folder).parents]) if self.root in step.parents]
+            own = [step.name for step in steps if str(step) not in parts]
+            doubled = [step.name for step in steps if str(step) in parts]  # seg_train/seg_train/forest
+            names[folder] = [name for name in own if name not in doubled]
+        while any(len(steps) > 1 for steps in names.values()) and len({s[0] for s in names.values() if s}) == 1:
+            names = {folder: steps[1:] for folder, steps in names.items()}
+        return {folder: steps[0] if steps else "" for folder, steps in names.items()}
+
+
+class _Part(Source):
+    def __init__(self, whole: ImageFiles, images: list[str]) -> None:
+        super().__init__(whole, whole.reading)
+        self.whole, self.images, self.layout = whole, images, whole.layout
+
+    def rows(self) -> Rows:
+        return self.whole.rows_of(self.images)
+
+    def extent(self) -> str:
+        return f"{len(self.images)} images"
