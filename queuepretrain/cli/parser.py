@@ -81,7 +81,9 @@ def _add_data_verbs(data: argparse._SubParsersAction) -> None:
     check = _verb(data, "check", "report what training would read; exit 1 if anything is wrong", "check_data")
     _add_data(check)
     check.add_argument("--val", metavar="DATA", help="also check this set, and that it shares no image")
-    check.add_argument("--task", choices=["classification", "detection", "segmentation", "vqa"], help="read it as `finetune` would")
+    check.add_argument(
+        "--task", choices=["classification", "detection", "segmentation", "vqa"], help="read it as `finetune` would"
+    )
     check.add_argument("--classes", nargs="+", metavar="NAME", help="as data.classes, with --task")
     check.add_argument("--ignore-index", metavar="N", help="as data.ignore_index, with --task")
 
@@ -141,7 +143,9 @@ def _add_settings(verb: argparse.ArgumentParser) -> None:
     verb.epilog = "Then settings as key=value, such as: data.train=pairs.csv out=runs/a queue.size=4096"
 
 
-def _add_data(verb: argparse.ArgumentParser, kinds: str = "a table, a folder, Parquet, shards, a pattern or a URL") -> None:
+def _add_data(
+    verb: argparse.ArgumentParser, kinds: str = "a table, a folder, Parquet, shards, a pattern or a URL"
+) -> None:
     verb.add_argument("data", metavar="DATA", help=kinds)
     _add_reading(verb, ("image", "text", "label"))
     verb.add_argument("--max-skipped", metavar="SHARE", help="of unreadable images; default: 0.1")

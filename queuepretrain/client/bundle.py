@@ -41,7 +41,7 @@ class Bundle(Archive):
         sent, task = dict(settings), settings.get("task")
         keys = [key for key in settings if key in ("data.train", "data.val") or key.endswith(".path")]
         for number, key in enumerate(keys):
-            if settings[key] is None or isinstance(settings[key], str) and not settings[key]:
+            if settings[key] is None or (isinstance(settings[key], str) and not settings[key]):
                 continue
             prefix, data = key.rpartition(".")[0], as_source(settings[key])
             given = {name: settings.get(f"{prefix}.{name}") for name in (*COLUMNS, "image_root")}

@@ -44,7 +44,9 @@ def embed(
     if target:
         saved.check_target(target)
     source, skips = as_source(data), Skips()
-    rows = read_rows(source, validate(ReadConfig, reading), skips, with_columns=bool(target and saved.is_parquet(target)))
+    rows = read_rows(
+        source, validate(ReadConfig, reading), skips, with_columns=bool(target and saved.is_parquet(target))
+    )
     if skips.count and not keep_going:
         raise UserError(f"{next(iter(skips.lost))}. --keep-going embeds the rest")
     images, texts = rows.images, rows.texts

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from queuepretrain.commands.load import load
@@ -31,4 +30,4 @@ def evaluate(
     from queuepretrain.inference.predictor import Predictor
 
     assert isinstance(model, Predictor)
-    return model.evaluate(Path(data), config)
+    return model.evaluate(as_source(data), config)

@@ -14,9 +14,7 @@ PathLike = str | os.PathLike[str]
 MAX_ON_A_SHEET = 100
 
 
-def open_index(
-    run: PathLike, data: object, device: str = "auto", precision: Precision = "fp32", **reading: Any
-) -> Any:
+def open_index(run: PathLike, data: object, device: str = "auto", precision: Precision = "fp32", **reading: Any) -> Any:
     """A table, a folder or a file of `embed`, ready for many calls of `.search(text=..., image=..., top=...)`."""
     config = validate(ReadConfig, reading)
     from queuepretrain.inference.search.index import SearchIndex

@@ -12,8 +12,8 @@ from rich.progress import BarColumn, DownloadColumn, Progress, TransferSpeedColu
 
 from queuepretrain.client.bundle import Bundle
 from queuepretrain.client.connection import Connection
-from queuepretrain.config.loader import flatten
 from queuepretrain.config.data import as_source
+from queuepretrain.config.loader import flatten
 from queuepretrain.data import remote
 from queuepretrain.errors import UserError
 from queuepretrain.files import require_empty

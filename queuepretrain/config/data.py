@@ -9,7 +9,6 @@ from pydantic import Field, PlainSerializer, PlainValidator, model_validator
 from queuepretrain.config.schema import Location, Section
 from queuepretrain.errors import UserError
 
-
 IMAGE_SUFFIXES = (
     ".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".avif", ".jfif", ".ppm", ".heic", ".heif",
 )  # fmt: skip
@@ -65,7 +64,9 @@ def _one_source(value: object) -> Path | str | InMemory:
         return value if isinstance(value, str) and "://" in value else Path(value).expanduser().resolve()
     if hasattr(value, "num_rows") or hasattr(value, "iloc"):
         return InMemory(value)
-    raise NotDataError("expected a path, a URL, a list of sources or records, or a datasets.Dataset that is not streamed")
+    raise NotDataError(
+        "expected a path, a URL, a list of sources or records, or a datasets.Dataset that is not streamed"
+    )
 
 
 def is_in_memory(data: Data | None) -> bool:

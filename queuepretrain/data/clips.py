@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from queuepretrain.config.data import IMAGE_SUFFIXES, VIDEO_SUFFIXES
+from queuepretrain.config.preprocessing import WHOLE_PICTURE, Preprocessing
 from queuepretrain.data import images
 from queuepretrain.data.images import ImageSource, load_pixels, reading_errors
-from queuepretrain.config.data import IMAGE_SUFFIXES, VIDEO_SUFFIXES
 from queuepretrain.data.layout.walk import find_images
 from queuepretrain.data.refs import open_bytes
-from queuepretrain.config.preprocessing import WHOLE_PICTURE, Preprocessing
 from queuepretrain.errors import ImageError
 from queuepretrain.extras import require
 
@@ -51,7 +51,9 @@ def mostly_clips(sources: Sequence[ImageSource]) -> bool:
     return 2 * sum(map(readable_clip, sample)) > len(sample)
 
 
-def load_frames(source: ImageSource, size: tuple[int, int], frames: int, preprocessing: Preprocessing = WHOLE_PICTURE) -> np.ndarray:
+def load_frames(
+    source: ImageSource, size: tuple[int, int], frames: int, preprocessing: Preprocessing = WHOLE_PICTURE
+) -> np.ndarray:
     """uint8 [3 * frames, height, width]. A still image is repeated."""
     if not is_clip(source):
         pixels = load_pixels(source, size, preprocessing)

@@ -9,12 +9,11 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from queuepretrain.config.data import PairDataConfig, ReadConfig, as_source
+from queuepretrain.config.data import PairDataConfig
 from queuepretrain.config.loader import validate
 from queuepretrain.config.pretraining import ClickConfig
 from queuepretrain.data import remote
 from queuepretrain.data.boundary import is_allowed
-from queuepretrain.data.fingerprints import Fingerprints
 from queuepretrain.data.holdout import TrainedOn, held_out_by_position
 from queuepretrain.data.refs import ImageFile, ShardMember
 from queuepretrain.data.shards.stream import shard_mark

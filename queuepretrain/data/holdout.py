@@ -56,7 +56,9 @@ class TrainedOn:
         return {RECORD: file.getvalue()}
 
 
-def held_out(marks: np.ndarray, share: float, trained: np.ndarray | None = None, most: int = MAX_HELD_OUT_IMAGES, salt: int = 0) -> np.ndarray:
+def held_out(
+    marks: np.ndarray, share: float, trained: np.ndarray | None = None, most: int = MAX_HELD_OUT_IMAGES, salt: int = 0
+) -> np.ndarray:
     """A flag for each fingerprint: the lowest ones are held out, so names, order and seed play no part.
 
     `trained` flags the images that the starting model has seen, which are passed over. A very small set keeps all.

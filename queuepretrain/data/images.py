@@ -1,5 +1,6 @@
 """The one image decoder, for training and inference alike."""
 
+import io
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -9,10 +10,10 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageOps
 
-from queuepretrain.data.layout.walk import find_images  # noqa: F401
-from queuepretrain.data.refs import ImageBytes, ImageFile, ImageRef, ShardMember, open_bytes  # noqa: F401
 from queuepretrain.config.preprocessing import WHOLE_PICTURE, Preprocessing
+from queuepretrain.data.layout.walk import find_images  # noqa: F401
 from queuepretrain.data.preprocessing import fitted
+from queuepretrain.data.refs import ImageBytes, ImageFile, ImageRef, ShardMember, open_bytes
 from queuepretrain.errors import ImageError, UserError
 
 # Pillow hands some others to outside programs.
@@ -145,7 +146,7 @@ def _picture_of(array: np.ndarray, name: str) -> Image.Image:
 
 
 def image_cell(value: object, name: str) -> ImageFile | list[object]:
-    """A record's image as a name, or as bytes. A blank is an empty name, and a list is left for the reader to refuse."""
+    """A record's image as a name, or as bytes. A blank is an empty name. The reader refuses a list."""
     if value is None or isinstance(value, str | int | float):
         return "" if value is None or value != value else str(value).strip()
     if isinstance(value, list):

@@ -48,7 +48,9 @@ class Splits:
 
     def report(self, tokenizer: "Tokenizer") -> None:
         """Say what was read, as a run starts."""
-        facts = [f"{self.samples} training pairs" + (", streamed" if self.stream else f" of {len(self.train.images)} images")]
+        facts = [
+            f"{self.samples} training pairs" + (", streamed" if self.stream else f" of {len(self.train.images)} images")
+        ]
         if self.links:
             facts = [f"{len(self.train)} query-image clicks", f"{len(self.links)} links between images"]
         if self.val:
@@ -61,7 +63,11 @@ class Splits:
     def _note_cut_captions(self, tokenizer: "Tokenizer") -> None:
         rows = np.random.default_rng(0).choice(len(self.train), min(len(self.train), CAPTIONS_MEASURED), replace=False)
         texts = taken(self.train.texts, self.train.rows[rows, 1])
-        full = [(text, ids) for text, ids in zip(texts, tokenizer.encode(texts), strict=True) if len(ids) >= tokenizer.max_tokens]
+        full = [
+            (text, ids)
+            for text, ids in zip(texts, tokenizer.encode(texts), strict=True)
+            if len(ids) >= tokenizer.max_tokens
+        ]
         cut = [(text, tuple(ids)) for text, ids in full if tokenizer.backend.encode(text[:100_000]).overflowing]
         if cut:
             alike = len(set(cut)) - len({ids for _, ids in cut})

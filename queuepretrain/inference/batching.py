@@ -11,9 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from queuepretrain.config.preprocessing import WHOLE_PICTURE, Preprocessing
 from queuepretrain.data.clips import is_clip, load_frames
 from queuepretrain.data.images import ImageSource, as_image
-from queuepretrain.config.preprocessing import WHOLE_PICTURE, Preprocessing
 from queuepretrain.errors import ImageError
 
 # A batch's activations should stay in a CPU's cache; a GPU wants far more at once.
@@ -31,7 +31,9 @@ def as_list(images: object) -> Sequence[ImageSource]:
     if isinstance(images, np.ndarray | Tensor):
         is_many = images.ndim == 4 or (isinstance(images, np.ndarray) and images.dtype.kind in "OU")
     else:
-        is_many = isinstance(images, Iterable) and not isinstance(images, str | bytes | bytearray | memoryview | Mapping | io.IOBase)
+        is_many = isinstance(images, Iterable) and not isinstance(
+            images, str | bytes | bytearray | memoryview | Mapping | io.IOBase
+        )
     many = images if is_many and isinstance(images, Iterable) else [images]
     return [image if isinstance(image, str) else as_image(image, f"image {row}") for row, image in enumerate(many)]
 

@@ -62,7 +62,9 @@ class Embedder(LoadedModel):
         described = self.description.image
         size, frames = described.size, described.frames
         counts = (frames, frames if frames > 1 else DEFAULT_FRAMES)
-        return decoded_batches(images, size, counts, images_a_batch(self.device, size, frames), on_error)
+        return decoded_batches(
+            images, size, counts, images_a_batch(self.device, size, frames), on_error, described.preprocessing
+        )
 
     def encode_images(self, images: Images, on_error: OnError | None = None) -> Tensor:
         images = as_list(images)

@@ -13,9 +13,9 @@ from queuepretrain.config.launch import current_launch, is_first_rank
 from queuepretrain.config.loader import flatten, to_yaml
 from queuepretrain.config.schema import LoopConfig, RunConfig
 from queuepretrain.data.history import format_1_digest
-from queuepretrain.runs.init_settings import follows_init
 from queuepretrain.errors import UserError
 from queuepretrain.files import write_text
+from queuepretrain.runs.init_settings import follows_init
 from queuepretrain.training.run import Run
 
 log = logging.getLogger(__name__)

@@ -1,6 +1,5 @@
 """Reads a job's data as training will, so that a fault is reported before the job waits its turn."""
 
-import dataclasses
 import os
 from pathlib import Path
 from typing import Any
@@ -8,14 +7,12 @@ from typing import Any
 import queuepretrain as qp
 from queuepretrain.commands.finetune import derive_finetuning
 from queuepretrain.config.derived import derive_pretraining
-from queuepretrain.data import images
 from queuepretrain.data.annotations.splits import read_annotated_splits
 from queuepretrain.data.clips import decoding_problems
 from queuepretrain.data.splits import read_splits
-from queuepretrain.data.tables import tables_in
-from queuepretrain.server.store import write_images
 from queuepretrain.errors import UserError
 from queuepretrain.server.limits import Limits, check_pixels, past_limit
+from queuepretrain.server.store import write_images
 
 PROBLEMS_SHOWN = 20
 
@@ -45,4 +42,11 @@ def inspect_data(verb: str, settings: dict[str, Any], limits: Limits) -> dict[st
     problems = list(splits.skips.lost)[:PROBLEMS_SHOWN]
     skips = splits.skips
     notes = [f"left out {count} {what}" for what, count in skips.left_out.items()] + skips.notes
-    return {"layout": " and ".join(skips.layouts), "notes": notes, "samples": samples, "steps": steps, "skipped_images": splits.skips.count, "problems": problems}
+    return {
+        "layout": " and ".join(skips.layouts),
+        "notes": notes,
+        "samples": samples,
+        "steps": steps,
+        "skipped_images": splits.skips.count,
+        "problems": problems,
+    }

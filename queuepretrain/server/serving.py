@@ -1,7 +1,6 @@
 """Finished models, answering many clients in shared batches."""
 
 import asyncio
-import json
 import threading
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Hashable, Sequence
@@ -12,8 +11,8 @@ from typing import Any, NamedTuple
 
 import queuepretrain as qp
 from queuepretrain.config.data import ReadConfig
-from queuepretrain.server.store import read_images
 from queuepretrain.server.jobs import Jobs
+from queuepretrain.server.store import read_images
 
 MODELS_KEPT = 3
 MAX_CALLS_A_BATCH = 64

@@ -2,15 +2,15 @@
 
 import json
 import os
-from collections.abc import Iterable
-from queuepretrain.data.refs import ImageFile, ShardMember
-from queuepretrain.data.tables.parquet import ParquetCell, RowGroup
 import sqlite3
 import time
+from collections.abc import Iterable
 from contextlib import closing
 from pathlib import Path
 from typing import Any
 
+from queuepretrain.data.refs import ImageFile, ShardMember
+from queuepretrain.data.tables.parquet import ParquetCell, RowGroup
 from queuepretrain.errors import UserError
 from queuepretrain.server.limits import RefusalError
 

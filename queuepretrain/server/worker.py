@@ -14,14 +14,14 @@ from filelock import FileLock
 
 import queuepretrain as qp
 from queuepretrain.data import boundary
+from queuepretrain.data.sources.shards import is_shard
 from queuepretrain.errors import TrainingDivergedError, UserError
+from queuepretrain.formats.names import FORMAT_NAMES
 from queuepretrain.process import tune_process
 from queuepretrain.server.archives import unpack, unwrapped
-from queuepretrain.server.plans import settings_of
-from queuepretrain.data.sources.shards import is_shard
-from queuepretrain.formats.names import FORMAT_NAMES
 from queuepretrain.server.inspection import inspect_data
 from queuepretrain.server.limits import Limits
+from queuepretrain.server.plans import settings_of
 
 PLAN = "plan.json"
 

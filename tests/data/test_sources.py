@@ -15,7 +15,7 @@ from queuepretrain.config.data import ReadConfig
 from queuepretrain.data.batching.order import rows_of_step
 from queuepretrain.data.images import open_image
 from queuepretrain.data.skips import Skips
-from queuepretrain.data.sources.rows import read_pairs
+from queuepretrain.data.sources.captions import read_pairs
 from queuepretrain.data.splits import read_splits
 
 

@@ -10,10 +10,10 @@ import torch
 from queuepretrain.data.batching.order import Mixture, Part, rows_of_step
 from queuepretrain.data.batching.pixel_cache import PixelCache
 from queuepretrain.data.clicks.links import Links
-from queuepretrain.data.refs import ImageBytes
 from queuepretrain.data.pairs import Pairs
-from queuepretrain.data.skips import Problem
+from queuepretrain.data.refs import ImageBytes
 from queuepretrain.data.shards.stream import ShardStream
+from queuepretrain.data.skips import Problem
 from queuepretrain.data.tokenizer import Tokenizer
 from queuepretrain.errors import ImageError
 
@@ -41,11 +41,15 @@ class PairBatches:
     def of_step(self, step: int, batch_size: int, seed: int, chunk_size: int | None, few_shapes: bool) -> Batch:
         return self.of_rows(self.order.rows_of_step(step, batch_size, seed), chunk_size, few_shapes, step)
 
-    def of_rows(self, rows: Sequence[int], chunk_size: int | None = None, few_shapes: bool = False, step: int = 0) -> Batch:
+    def of_rows(
+        self, rows: Sequence[int], chunk_size: int | None = None, few_shapes: bool = False, step: int = 0
+    ) -> Batch:
         """`pixels` [B, 3 * F, H, W], `texts` (a TextBatch for each chunk) and `ids` [B, 2]."""
         problems: list[Problem] = []
         count, size = len(self.pairs) + len(self.stream or ()), chunk_size or len(rows)
-        samples = [next_readable(row, count, lambda row: self._sample(row, problems, step), problems)[1] for row in rows]
+        samples = [
+            next_readable(row, count, lambda row: self._sample(row, problems, step), problems)[1] for row in rows
+        ]
         pixels, texts, ids = zip(*samples, strict=True)
         encoded = self.tokenizer.encode(texts)
         return {

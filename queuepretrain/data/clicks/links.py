@@ -3,7 +3,6 @@
 import hashlib
 import re
 import tempfile
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,11 +12,11 @@ from queuepretrain.config.data import Data, ReadConfig
 from queuepretrain.config.pretraining import ClickConfig
 from queuepretrain.data import tables
 from queuepretrain.data.clicks.rates import FORMULA_START, count_clicks, queries_beside
+from queuepretrain.data.layout.image_paths import resolve_images
+from queuepretrain.data.layout.walk import walk
 from queuepretrain.data.pairs import Pairs, distinct, renumbered, taken
 from queuepretrain.data.refs import ImageFile
-from queuepretrain.data.layout.walk import walk
 from queuepretrain.data.skips import Skips
-from queuepretrain.data.layout.image_paths import resolve_images
 from queuepretrain.errors import UserError
 
 MAX_REPEATS = 10  # a query-image pair is a row for each click, up to this

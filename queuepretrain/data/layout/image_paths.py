@@ -1,6 +1,7 @@
 """From the names that a table or an annotation file gives to the image files themselves."""
 
 import itertools
+import operator
 import os
 import unicodedata
 from collections import Counter, defaultdict
@@ -8,9 +9,9 @@ from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
+from queuepretrain.config.data import MEDIA_SUFFIXES
 from queuepretrain.data.boundary import check_name, is_allowed, is_bounded
 from queuepretrain.data.layout.parts import split_of
-from queuepretrain.config.data import MEDIA_SUFFIXES
 from queuepretrain.data.layout.walk import walk, with_suffix
 from queuepretrain.errors import UserError
 
@@ -104,8 +105,7 @@ def _found_by_name(names: list[str], source: Path, folder: Path) -> dict[str, st
     for name in names:
         backwards = _folded(name).replace("\\", "/").split("/")[::-1]
         alike = {
-            file: len(os.path.commonprefix([backwards, _folded(file).split(os.sep)[::-1]]))
-            for file in by_name.get(backwards[0], [])
+            file: _shared_steps(backwards, _folded(file).split(os.sep)[::-1]) for file in by_name.get(backwards[0], [])
         }
         best = [file for file, shared in alike.items() if shared == max(alike.values())]
         if len(best) > 1:
@@ -114,3 +114,7 @@ def _found_by_name(names: list[str], source: Path, folder: Path) -> dict[str, st
             found[name] = best[0]
     uses = Counter(found.values())  # a/1.jpg and b/1.jpg cannot both be the one 1.jpg that is there
     return {name: file for name, file in found.items() if uses[file] == 1}
+
+
+def _shared_steps(first: list[str], second: list[str]) -> int:
+    return len(list(itertools.takewhile(bool, map(operator.eq, first, second))))

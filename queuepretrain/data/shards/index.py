@@ -9,8 +9,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, BinaryIO, NamedTuple
 
-from queuepretrain.data import remote
 from queuepretrain.config.data import MEDIA_SUFFIXES
+from queuepretrain.data import remote
 from queuepretrain.data.refs import ShardMember
 from queuepretrain.data.tables.columns import EVERY_OTHER, Column, Table, simplify
 from queuepretrain.data.tables.records import table_of_records
@@ -116,7 +116,9 @@ def _image_of(key: str, sample: Sample, shard: Shard) -> ShardMember | None:
     if not kinds:
         return None
     member, packed = sample[kinds[0]], PACKED_KEY.fullmatch(key)
-    return ShardMember(shard.location, member.name, member.offset_data, member.size, int(packed[1], 16) if packed else 0)
+    return ShardMember(
+        shard.location, member.name, member.offset_data, member.size, int(packed[1], 16) if packed else 0
+    )
 
 
 def _is_whole(sample: Sample, kinds: Counter[str]) -> bool:

@@ -75,7 +75,11 @@ class ShardStream:
 
     def listed_marks(self) -> np.ndarray:
         """The images' fingerprints, where `data pack` listed them."""
-        names = [shard.location.removesuffix(".tar") + FINGERPRINTS for shard in self.shards if shard.location.endswith(".tar")]
+        names = [
+            shard.location.removesuffix(".tar") + FINGERPRINTS
+            for shard in self.shards
+            if shard.location.endswith(".tar")
+        ]
         if not names or len(self) > MAX_LISTED_SAMPLES or remote.read_small(names[0]) is None:
             return np.empty(0, np.uint64)
         with ThreadPoolExecutor(16) as pool:

@@ -67,7 +67,9 @@ class Rows:
         columns = {name: cells for name, cells in self.columns.items() if name != "text" or cells != self.texts}
         if not self.texts or self.texts in columns.values():
             return columns
-        return {"caption": self.texts} | {f"{name}_column" if name == "caption" else name: cells for name, cells in columns.items()}
+        return {"caption": self.texts} | {
+            f"{name}_column" if name == "caption" else name: cells for name, cells in columns.items()
+        }
 
     def select(self, rows: Sequence[int]) -> "Rows":
         return replace(self, cells={key: [cells[row] for row in rows] for key, cells in self.cells.items()})

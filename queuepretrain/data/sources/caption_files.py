@@ -1,7 +1,6 @@
 """The caption files of published sets: COCO's, Karpathy's splits, and Flickr's tokens."""
 
 import re
-from collections import Counter
 from pathlib import Path
 from typing import Any
 

@@ -7,11 +7,10 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
-from queuepretrain.config.data import Data
+from queuepretrain.config.data import MEDIA_SUFFIXES, Data
 from queuepretrain.data import remote, tables
 from queuepretrain.data.boundary import is_allowed
 from queuepretrain.data.layout.parts import split_by_place, split_of
-from queuepretrain.config.data import MEDIA_SUFFIXES
 from queuepretrain.data.layout.walk import count_unread, walk, with_suffix
 from queuepretrain.data.shards.finding import SHARD_NOTES, STATS, counted
 from queuepretrain.data.sources.base import Joined, Reading, Source
@@ -76,7 +75,7 @@ def open_remote_folder(url: str, reading: Reading, open_file: Opener) -> Source:
             files = remote.with_retries(url, lambda store, path: sorted(map(store.unstrip_protocol, store.find(path))))
         except FileNotFoundError:
             raise UserError(f"{remote.shown(url)} does not exist, or is private") from None
-    root = os.path.dirname(os.path.commonprefix(files))
+    root = url.rstrip("/")
     if shards := with_suffix(files, (".tar",)):
         return ShardSet(url, counted(shards), reading, root)
     if stored := with_suffix(files, (".parquet",)):

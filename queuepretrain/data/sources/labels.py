@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from queuepretrain.config.data import ReadConfig
 from queuepretrain.data import tables
+from queuepretrain.data.pairs import Pairs
 from queuepretrain.data.refs import ImageFile
 from queuepretrain.data.sources.base import Source
-from queuepretrain.data.pairs import Pairs
 from queuepretrain.data.tables.text import clean_caption
 from queuepretrain.errors import UserError
 
@@ -24,8 +24,12 @@ def labelled_columns(config: ReadConfig) -> list[tables.Column]:
 
 
 def question_columns(config: ReadConfig) -> list[tables.Column]:
-    question = tables.Column("text", ("question", "query", "text"), config.text_column)
-    return [tables.image_column(config.image_column), question, tables.Column("label", ("answer", "answers", "label"), config.label_column)]
+    question = tables.Column("text", ("question", "questions", "query", "text"), config.text_column)
+    return [
+        tables.image_column(config.image_column),
+        question,
+        tables.Column("label", ("answer", "answers", "label"), config.label_column),
+    ]
 
 
 def labelled_rows(source: Source) -> Labelled:

@@ -9,7 +9,7 @@ from queuepretrain.config.data import Data
 from queuepretrain.data import remote
 from queuepretrain.data.fingerprints import first_copies
 from queuepretrain.data.layout.parts import Split, split_by_place, split_folders
-from queuepretrain.data.shards.finding import counted, listed_in, lines_near
+from queuepretrain.data.shards.finding import counted, lines_near, listed_in
 from queuepretrain.data.shards.index import Shard, index_shard
 from queuepretrain.data.sources.base import Reading, Rows, Source
 from queuepretrain.data.tables import label_column, text_column

@@ -1,12 +1,13 @@
 """A table with a row for each image or caption."""
 
 from pathlib import Path
+from typing import Any
 
 from queuepretrain.config.data import Data
 from queuepretrain.data import remote, tables
 from queuepretrain.data.fingerprints import first_copies
 from queuepretrain.data.layout.image_paths import resolve_images
-from queuepretrain.data.layout.parts import split_folders, split_of
+from queuepretrain.data.layout.parts import split_folders
 from queuepretrain.data.sources.base import SPLIT_COLUMN, Listed, Reading, Rows, Source
 from queuepretrain.data.tables.parquet import CLASSES, read_parquet
 from queuepretrain.errors import UserError
@@ -17,7 +18,7 @@ def rows_of_table(table: tables.Table, path: Path | str, reading: Reading) -> Ro
     classes = table.pop(CLASSES, None)
     for role in [column.role for column in reading.columns if column.kind == "image" and column.role in table]:
         cells = table[role]
-        names = [cell for cell in cells if isinstance(cell, str | list)]
+        names: list[Any] = [cell for cell in cells if isinstance(cell, str | list)]
         if isinstance(path, str) and any(names):
             raise UserError(f"{remote.shown(path)} names its images and does not hold them: download the set first")
         paths = resolve_images(names, Path(path), reading.config.image_root)

@@ -51,7 +51,7 @@ class Column:
         return []
 
 
-EVERY_OTHER = Column("others", (), required=False, kind="raw")  # asks for all the columns but the image's
+EVERY_OTHER = Column("others", (), required=False, in_settings=False, kind="raw")  # every column but the image's
 
 
 def image_column(chosen: str | None, required: bool = True) -> Column:
@@ -61,7 +61,18 @@ def image_column(chosen: str | None, required: bool = True) -> Column:
 
 
 def text_column(chosen: str | None, required: bool = True, several: bool = False) -> Column:
-    names = ("caption", "text", "title", "captions", "description", "alt_text", "sentence", "txt", "sentences", "comment")
+    names = (
+        "caption",
+        "text",
+        "title",
+        "captions",
+        "description",
+        "alt_text",
+        "sentence",
+        "txt",
+        "sentences",
+        "comment",
+    )
     return Column("text", names, chosen, required, several=several)
 
 
@@ -79,14 +90,15 @@ def fits(header: Sequence[str], columns: Sequence[Column]) -> int:
     found = [column for column in columns if column.find(header)]
     if any(column.required and column not in found for column in columns):
         return 0
-    return sum(column.in_settings or column.required for column in found)
+    return sum(column.kind != "raw" or column.required for column in found)
 
 
 def choose_columns(path: Path | str, header: Sequence[str], columns: Sequence[Column]) -> dict[str, int]:
     chosen = {}
     for column in columns:
         places = column.find(header)
-        if not places and (column.required or column.chosen or not any(other.find(header) for other in columns)):
+        is_last_hope = column.kind != "raw" and not any(other.find(header) for other in columns if other.kind != "raw")
+        if not places and (column.required or column.chosen or is_last_hope):
             raise _missing(path, header, column)
         if len(places) > 1:
             if simplify(header[places[0]]) == simplify(header[places[1]]):

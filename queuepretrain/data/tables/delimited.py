@@ -90,7 +90,9 @@ def _records(path: Path, lines: Iterator[str], number: int, separator: str, spac
 
 def _swallows_rows(path: Path, cells: list[str], separator: str, spaced: bool) -> bool:
     """Whether a line inside the quotes names an image as a row does, and not as a sentence does."""
-    has_spaces = any(" " in cell.strip() for cell in cells if cell.lower().endswith(MEDIA_SUFFIXES) and "\n" not in cell)
+    has_spaces = any(
+        " " in cell.strip() for cell in cells if cell.lower().endswith(MEDIA_SUFFIXES) and "\n" not in cell
+    )
     for cell in cells:
         lines = cell.split("\n")
         for depth, line in enumerate(lines if len(lines) > 1 else []):

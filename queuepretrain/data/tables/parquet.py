@@ -119,7 +119,8 @@ def with_class_names(values: list[Any], names: list[str] | None) -> list[Any]:
 
 
 def read_parquet(location: str, columns: Sequence[Column]) -> Table:
-    shown, declared = remote.shown(location), {}
+    shown = remote.shown(location)
+    declared: dict[str, list[str]]
 
     def read(file: "parquet.ParquetFile", kinds: Mapping[int, str]) -> dict[int, list[Any]]:
         found: dict[int, list[Any]] = {}
@@ -150,7 +151,9 @@ def _images(file: "parquet.ParquetFile", location: str, column: str) -> Iterator
     for number in range(file.num_row_groups):
         group, offset = RowGroup(location, column, number, version), 0
         for content, name in _contents(file, column, number):
-            yield ParquetCell(group, row, name, offset, len(content), fingerprint_of_bytes(content)) if content else name
+            yield (
+                ParquetCell(group, row, name, offset, len(content), fingerprint_of_bytes(content)) if content else name
+            )
             row, offset = row + 1, offset + len(content)
         if remote.is_url(location):  # while the fetched file is still on the disk
             group.open().close()

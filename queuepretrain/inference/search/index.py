@@ -22,13 +22,12 @@ from queuepretrain.data.refs import ImageFile, ShardMember, exact_fingerprint
 from queuepretrain.data.skips import Skips
 from queuepretrain.data.sources.captions import read_rows
 from queuepretrain.data.tables.parquet import ParquetCell, RowGroup
-from queuepretrain.inference.search import saved
 from queuepretrain.errors import UserError
 from queuepretrain.files import atomic
 from queuepretrain.inference.embedder import Embedder
 from queuepretrain.inference.evaluation import encode_readable
+from queuepretrain.inference.search import saved
 from queuepretrain.inference.search.nearest import VECTORS, NearestVectors, write_vectors
-from queuepretrain.models.folder import WEIGHTS
 
 log = logging.getLogger(__name__)
 
@@ -158,7 +157,9 @@ class SearchIndex:
             paths = [] if self.images is None else [str(self.images[row]) for row in rows[:5]]
             likeness = (self.model.encode_images(paths, lambda *_: None).numpy() * vectors[: len(paths)]).sum(1)
             if not np.isfinite(likeness).any():
-                log.warning("%s does not record its model, and has no image to check it by: embed again to be sure", source)
+                log.warning(
+                    "%s does not record its model, and has no image to check it by: embed again to be sure", source
+                )
                 return
             is_same = np.nanmax(likeness) >= SAME_MODEL
         if not is_same:

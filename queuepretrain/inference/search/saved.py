@@ -119,7 +119,9 @@ def read_columns(path: Path) -> dict[str, list[Any]]:
     if not is_parquet(path):
         return {}
     with parquet.opened(str(path)) as file:
-        return file.read([name for name in file.schema_arrow.names if name not in ("image", "text", "path")]).to_pydict()
+        return file.read(
+            [name for name in file.schema_arrow.names if name not in ("image", "text", "path")]
+        ).to_pydict()
 
 
 @contextmanager

@@ -3,15 +3,15 @@
 import os
 import secrets
 import shutil
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import anyio
 from fastapi import APIRouter, Path, Request
 from fastapi.responses import FileResponse, PlainTextResponse
 
 from queuepretrain import __version__
-from queuepretrain.server.archives import SPARE_DISK
 from queuepretrain.formats.names import FormatName
+from queuepretrain.server.archives import SPARE_DISK
 from queuepretrain.server.jobs import Jobs
 from queuepretrain.server.limits import GB, RefusalError, past_limit
 from queuepretrain.server.plans import JobRequest
