@@ -1,7 +1,6 @@
 """Answer for each of some images."""
 
 import os
-from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -10,9 +9,9 @@ from queuepretrain.commands.load import load
 from queuepretrain.config.finetuning import DEFAULT_MIN_SCORE
 from queuepretrain.config.schema import Precision
 from queuepretrain.data.clips import is_clip
-from queuepretrain.data.images import find_images
+from queuepretrain.data.layout.walk import find_images
 from queuepretrain.errors import UserError
-from queuepretrain.models.description import Description
+from queuepretrain.models.description import Description, FinetunedDescription
 
 PathLike = str | os.PathLike[str]
 
@@ -32,17 +31,21 @@ def predict(
     """One result, fit for JSON, for each image or clip, in order. `generation` holds `Captioner.caption`'s options."""
     paths = [Path(images)] if isinstance(images, str | os.PathLike) else [Path(image) for image in images]
     from queuepretrain.inference.answers import answers
-    from queuepretrain.inference.drawing import draw_prediction
+    from queuepretrain.inference.drawing import draw_prediction, picture_names
 
     model = load(run, device, precision)
     files = [str(file) for path in paths for file in _inputs(path, model.folder.description)]
     if not files:
         raise UserError("no images were found")
-    pictures, results = _picture_names(files, Path(draw)) if draw else None, []
+    described = model.folder.description
+    classes = described.classes if isinstance(described, FinetunedDescription) else []
+    with_masks = isinstance(described, FinetunedDescription) and described.mask_values is not None
+    pictures = picture_names(files, Path(draw).expanduser(), with_masks) if draw else None
+    results = []
     for row, answer in enumerate(answers(model, files, labels, templates, question, min_score, **generation)):
         result = {"image": files[row], **answer}
         if pictures:
-            draw_prediction(files[row], result, getattr(model, "classes", []), pictures[row])
+            draw_prediction(files[row], result, classes, pictures[row])
             result["picture"] = str(pictures[row])
         result.pop("mask", None)
         results.append(result)
@@ -60,11 +63,3 @@ def _inputs(path: Path, description: Description) -> list[Path]:
     if description.image.frames > 1:
         return list(dict.fromkeys(file if is_clip(file) else file.parent for file in files))
     return files
-
-
-def _picture_names(files: list[str], folder: Path) -> list[Path]:
-    if folder.resolve() in {Path(file).resolve().parent for file in files}:
-        raise UserError(f"--draw {folder} holds input images, which could be overwritten: choose another folder")
-    stems = [Path(file).stem for file in files]
-    uses = Counter(stem.casefold() for stem in stems)
-    return [folder / (f"{s}.png" if uses[s.casefold()] == 1 else f"{s}.{row}.png") for row, s in enumerate(stems)]

@@ -11,6 +11,7 @@ TaskName = Literal["classification", "detection", "segmentation", "vqa"]
 Side = Annotated[int, Field(ge=16, le=2048)]
 
 IGNORED = 255  # in masks of class indices: a pixel that is neither learned nor scored
+DEFAULT_ENCODER = "deit_small_distilled_patch16_224"
 DEFAULT_MIN_SCORE = 0.4
 USUAL_MAX_DETECTIONS = 100  # in an image, as in COCO
 
@@ -21,16 +22,16 @@ def _names(value: object) -> object:
 
 class AnnotatedDataConfig(DataConfig):
     holdout: float = Field(default=0.1, ge=0, le=0.5)
-    """Without `data.val`, the share of images held out, at most 1,000. 0 turns validation off."""
+    """With no other validation set, the share of images held out, at most 1,000. 0 turns validation off."""
     classes: Annotated[list[str] | None, BeforeValidator(_names)] = None
     """Class names in index order, separated by commas. Default: those in the data."""
     ignore_index: int | None = Field(default=None, ge=0, le=65535)
-    """The mask value that is neither learned nor scored. Default: 255, unless the masks hold only 0 and 255."""
+    """The mask value that is neither learned nor scored. Default: 255, unless it is a class in the masks."""
 
 
 class EncoderConfig(Section):
-    model: str = "deit_small_distilled_patch16_224"
-    """With `init=random`, the timm architecture."""
+    model: str = DEFAULT_ENCODER
+    """With `init=random`, the timm architecture. Any other `init` decides it."""
     options: Options = {}
     """With `init=random` or a timm name, changes to the architecture."""
     size: Side | None = None
@@ -69,7 +70,7 @@ class FinetuneLoopConfig(LoopConfig):
     lr: float = Field(default=3e-4, gt=0)
     """Peak learning rate of the encoder's top layer."""
     layer_decay: float = Field(default=0.85, gt=0, le=1)
-    """Each layer's learning rate is this times the next one's. Not applied with `init=random`."""
+    """Each layer's learning rate is this times the next one's. Default: 0.85, and 1 with `init=random`."""
 
 
 class FinetuneConfig(RunConfig):

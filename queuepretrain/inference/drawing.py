@@ -1,17 +1,27 @@
 """Predictions drawn on their images, and masks in a form that JSON can hold."""
 
 import colorsys
+import hashlib
+import os
 import textwrap
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
+from PIL.PngImagePlugin import PngInfo
 
 from queuepretrain.data.clips import preview
+from queuepretrain.data.images import ImageSource, opened, reading_errors
+from queuepretrain.errors import ImageError, UserError
 from queuepretrain.files import atomic
 
 GOLDEN_RATIO = 0.618  # hues this far apart stay distinct for any number of classes
+WHITE = (255, 255, 255)
+SIGNATURE_KEY = "queuepretrain drawing"
 
 
 def _colour(index: int) -> tuple[int, ...]:
@@ -31,28 +41,77 @@ def segments_of(mask: np.ndarray, classes: list[str], values: list[int]) -> list
     return segments
 
 
-def draw_prediction(source: str, result: dict[str, Any], classes: list[str], target: Path) -> None:
+def picture_names(files: Sequence[str], folder: Path, with_masks: bool) -> list[Path]:
+    """Where each input will be drawn. Refuses at once if that would replace any file that was not drawn here."""
+    if folder.exists() and not folder.is_dir():
+        raise UserError(f"--draw {folder} is a file: name a folder")
+    if folder.resolve() in {Path(file).resolve().parent for file in files}:
+        raise UserError(f"--draw {folder} holds input images, which could be overwritten: choose another folder")
+    stems = [Path(file).stem for file in files]
+    uses = Counter(stem.casefold() for stem in stems)
+    pictures = [
+        folder / (f"{stem}.png" if uses[stem.casefold()] == 1 else f"{stem}.{row}.png")
+        for row, stem in enumerate(stems)
+    ]
+    if len({str(path).casefold() for path in _with_masks(pictures, with_masks)}) < len(
+        _with_masks(pictures, with_masks)
+    ):
+        pictures = [folder / f"{stem}.{row}.png" for row, stem in enumerate(stems)]  # a.jpg beside a.mask.jpg
+    for path in _with_masks(pictures, with_masks):
+        if os.path.lexists(path) and not _is_as_drawn(path):
+            raise UserError(f"--draw would overwrite {path}, which it did not draw: choose another folder")
+    return pictures
+
+
+def _with_masks(pictures: list[Path], with_masks: bool) -> list[Path]:
+    return pictures + [_mask_name(picture) for picture in pictures if with_masks]
+
+
+def _mask_name(picture: Path) -> Path:
+    return picture.with_suffix(".mask.png")
+
+
+def _signature(image: Image.Image) -> str:
+    return hashlib.sha256(image.tobytes()).hexdigest()
+
+
+def _is_as_drawn(path: Path) -> bool:
+    """A drawing is signed with a hash of its pixels, so one that a user has corrected no longer counts."""
+    with suppress(ImageError), reading_errors(path), opened(path) as image:
+        return SIGNATURE_KEY in image.info and image.info[SIGNATURE_KEY] == _signature(image)
+    return False
+
+
+def _save_signed(image: Image.Image, target: Path) -> None:
+    signature = PngInfo()
+    signature.add_text(SIGNATURE_KEY, _signature(image))
+    with atomic(target) as path:
+        image.save(path, pnginfo=signature)
+
+
+def draw_prediction(source: ImageSource, result: dict[str, Any], classes: list[str], target: Path) -> None:
     """Writes `target`, and for a segmentation the mask itself beside it, as NAME.mask.png."""
     image = preview(source)
-    tags = [((0, 0), f"{result['label']} {result['score']:.2f}", (255, 255, 255))] if "label" in result else []
-    if words := result.get("caption") or result.get("answer"):
-        tags.append(((0, 0), textwrap.fill(words, max(12, min(70, image.width // 6))), (255, 255, 255)))
     text_size = max(10, max(image.size) // 45)
+    tags: list[tuple[tuple[float, float], str, tuple[int, ...]]] = []  # each text's place, words and background
+    if "label" in result:
+        tags.append(((0, 0), f"{result['label']} {result['score']:.2f}", WHITE))
+    if words := result.get("caption") or result.get("answer"):
+        tags.append(((0, 0), textwrap.fill(words, max(12, min(70, image.width // 6))), WHITE))
     if "mask" in result:
         palette = np.zeros((result["mask"].max().item() + 1, 3), np.uint8)
         for row, segment in enumerate(result["segments"]):
-            palette[segment["value"]] = colour = _colour(classes.index(segment["label"]))
-            tags.append(((0, row * (text_size + 2)), segment["label"], colour))  # type: ignore[arg-type]
+            colour = _colour(classes.index(segment["label"]))
+            palette[segment["value"]] = colour
+            tags.append(((0, row * (text_size + 2)), segment["label"], colour))
         image = Image.blend(image, Image.fromarray(palette[result["mask"]]), 0.5)
-        with atomic(target.with_suffix(".mask.png")) as path:
-            Image.fromarray(result["mask"]).save(path)
+        _save_signed(Image.fromarray(result["mask"]), _mask_name(target))
     canvas, font = ImageDraw.Draw(image), ImageFont.load_default(text_size)
     for item in result.get("objects", []):
         colour = _colour(classes.index(item["label"]))
         canvas.rectangle(item["box"], outline=colour, width=max(1, text_size // 6))
-        tags.append((item["box"][:2], f"{item['label']} {item['score']:.2f}", colour))  # type: ignore[arg-type]
+        tags.append((item["box"][:2], f"{item['label']} {item['score']:.2f}", colour))
     for place, text, background in tags:
         canvas.rectangle(canvas.textbbox(place, text, font), fill=background)
         canvas.text(place, text, "black", font)
-    with atomic(target) as path:
-        image.save(path)
+    _save_signed(image, target)

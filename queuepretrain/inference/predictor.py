@@ -1,13 +1,12 @@
 """A loaded classifier, detector, segmenter or question answerer that takes files."""
 
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
-from queuepretrain.config.data import ReadConfig
+from queuepretrain.config.data import Data, ReadConfig
 from queuepretrain.config.finetuning import DEFAULT_MIN_SCORE
 from queuepretrain.config.schema import Precision
-from queuepretrain.data.annotations.sets import LabelSpace
+from queuepretrain.data.annotations.sets import LabelSpace, Request
 from queuepretrain.data.images import ImageSource
 from queuepretrain.data.skips import Skips
 from queuepretrain.data.tokenizer import Tokenizer
@@ -57,9 +56,10 @@ class Predictor(LoadedModel):
                 predictions = self.network.predict(pixels.to(self.device), given)
             yield from (task.describe(prediction, self.description, min_score) for prediction in predictions)
 
-    def evaluate(self, source: Path, config: ReadConfig) -> dict[str, Any]:
+    def evaluate(self, source: Data, config: ReadConfig) -> dict[str, Any]:
         task, skips = self.vision_task, Skips(config.max_skipped)
-        data = task.read(source, "val", config, self.space, skips)
+        (data,) = task.read(Request(source, "score", config, self.space, skips))
+        skips.report(f"{data.image_count} images")
         batches = AnnotatedBatches(task, data, self.description.image, self.tokenizer, 0)
         scorer, scored = task.scorer(self.classes), 0
         for batch in map(batches.of_validation, batches.validation_plan(self.batch_size)):

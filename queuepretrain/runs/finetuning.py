@@ -8,19 +8,25 @@ from torch import Tensor
 
 from queuepretrain.config.finetuning import FinetuneConfig
 from queuepretrain.data.tokenizer import Tokenizer
+from queuepretrain.formats.choice import starting_encoder
+from queuepretrain.models.description import ImageDescription
 from queuepretrain.models.folder import ModelFolder, model_card, save_model
-from queuepretrain.models.heads.building import starting_encoder
 from queuepretrain.models.towers.tower import Tower
 from queuepretrain.tasks.splits import AnnotatedSplits
 from queuepretrain.training.finetuning import AnnotatedDataModule, FinetuneModule
 from queuepretrain.training.loop import train
+from queuepretrain.training.observers import Observers
 from queuepretrain.training.run import Run
 
 log = logging.getLogger(__name__)
 
 
 def run_finetuning(
-    run: Run, config: FinetuneConfig, splits: AnnotatedSplits, head_start: tuple[Tensor, Tensor] | None
+    run: Run,
+    config: FinetuneConfig,
+    splits: AnnotatedSplits,
+    head_start: tuple[Tensor, Tensor] | None,
+    observers: Observers,
 ) -> None:
     """`head_start`: a classifier's first weight and bias."""
     torch.manual_seed(config.train.seed)
@@ -35,15 +41,27 @@ def run_finetuning(
         network.get_submodule("linear").load_state_dict(dict(zip(("weight", "bias"), head_start, strict=True)))
     module = FinetuneModule(config, network, description.classes)
     height, width = tower.size
-    log.info("%d classes, at %dx%d px", len(module.classes), width, height)
+    images = splits.train.image_count
+    log.info("training %s at %dx%d px", tower.description.architecture, width, height)
 
     def save(folder: Path) -> None:
         facts = {
             "Encoder": f"{tower.description.architecture} at {width}x{height} px",
+            "Started from": _origin(config.init, tower.description),
             "Classes": str(len(module.classes)),
-            "Training": f"{module.global_step} steps of {config.train.total_batch} on {len(splits.train)} images",
+            "Training": f"{module.global_step} steps of {config.train.total_batch} on {images} images",
         }
         card = model_card(f"Image {config.task} model", facts, module.scores)
-        save_model(folder, network, description, {**card, **(tokenizer.files() if tokenizer else {})})
+        files: dict[str, str | bytes] = {**card, **splits.model_files(), **(tokenizer.files() if tokenizer else {})}
+        save_model(folder, network, description, files)
 
-    train(run, module, AnnotatedDataModule(config, splits, tower.description, tokenizer), save, "images")
+    train(run, module, AnnotatedDataModule(config, splits, tower.description, tokenizer), save, "images", observers)
+
+
+def _origin(init: str, image: ImageDescription) -> str:
+    """Without a path, since cards are shared."""
+    if init == "random":
+        return "random weights"
+    if Path(init).is_absolute():
+        return f"a model that began as {image.base}" if image.base else "an earlier model"
+    return init

@@ -4,16 +4,14 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from queuepretrain.config.data import ReadConfig
 from queuepretrain.config.finetuning import EncoderConfig, FinetuneConfig
-from queuepretrain.data.annotations.sets import Annotated, LabelSpace
+from queuepretrain.config.preprocessing import WHOLE_PICTURE
+from queuepretrain.data.annotations.sets import Annotated, Request
 from queuepretrain.data.images import ImageSource
-from queuepretrain.data.skips import Skips
 from queuepretrain.errors import UserError
 from queuepretrain.models.description import FinetunedDescription
 
@@ -67,12 +65,19 @@ class VisionTask(ABC, Generic[Target, Targets, Given, Prediction]):
     # Data
 
     @abstractmethod
-    def read(self, source: Path, split: str, config: ReadConfig, space: LabelSpace, skips: Skips) -> Annotated[Target]:
-        """What `space` leaves open is taken from the data."""
+    def read(self, request: Request) -> list[Annotated[Target]]: ...
 
     @abstractmethod
     def digest(self, target: Target) -> bytes:
         """Changes when the annotation does. Stopped runs hold a hash of these."""
+
+    def format_1_digest(self, target: Target) -> bytes:
+        """As stopped runs of format 1 hold it."""
+        return self.digest(target)
+
+    def can_learn(self, target: Target) -> bool:
+        """Training leaves out the rows for which this is false."""
+        return True
 
     def may_hold_out(self, targets: Sequence[Target], held: np.ndarray) -> np.ndarray:
         """Those of the flags in `held` that training can spare."""
@@ -109,6 +114,8 @@ class VisionTask(ABC, Generic[Target, Targets, Given, Prediction]):
     def fit(self, tower: ImageTower, config: FinetuneConfig, data: Annotated[Target]) -> FinetunedDescription:
         """Suit `tower` to the settings and the data, and describe the model that it will be part of."""
         tower.resize(self.input_size(config.image, tower, data.targets))
+        # A published model may crop, which would cut off boxes and masks.
+        tower.description = tower.description.changed(preprocessing=WHOLE_PICTURE)
         tower.set_frames(config.image.frames or 1)
         tower.freeze(config.image.freeze)
         return FinetunedDescription(

@@ -4,16 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from queuepretrain.config.data import ReadConfig
 from queuepretrain.config.finetuning import FinetuneConfig
-from queuepretrain.data.annotations.sets import Annotated, LabelSpace, read_annotated
+from queuepretrain.data.annotations.labels import read_labels
+from queuepretrain.data.annotations.sets import Annotated, Request
 from queuepretrain.data.images import ImageSource
-from queuepretrain.data.skips import Skips
 from queuepretrain.models.description import FinetunedDescription
 from queuepretrain.tasks.base import Defaults, Feed, Result, VisionTask
 
@@ -34,8 +32,8 @@ class Classification(VisionTask[int, "Tensor", None, "Tensor"]):
     def check(self, config: FinetuneConfig) -> None:
         """It has a use for every setting."""
 
-    def read(self, source: Path, split: str, config: ReadConfig, space: LabelSpace, skips: Skips) -> Annotated[int]:
-        return read_annotated("classification", source, split, config, space, skips)
+    def read(self, request: Request) -> list[Annotated[int]]:
+        return read_labels(request)
 
     def digest(self, target: int) -> bytes:
         return b"%d," % target

@@ -4,15 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from queuepretrain.config.data import ReadConfig
 from queuepretrain.config.finetuning import USUAL_MAX_DETECTIONS, FinetuneConfig
-from queuepretrain.data.annotations.sets import Annotated, LabelSpace, Objects, read_annotated
-from queuepretrain.data.skips import Skips
+from queuepretrain.data.annotations.boxes import Objects, read_boxes
+from queuepretrain.data.annotations.sets import Annotated, Request
 from queuepretrain.models.description import FinetunedDescription
 from queuepretrain.tasks.base import Defaults, Feed, Result, Size
 from queuepretrain.tasks.spatial import SpatialTask
@@ -34,11 +32,19 @@ class Detection(SpatialTask[Objects, "list[Boxes]", "Boxes"]):
     fewest_classes = 1
     coarsest_cell = 2
 
-    def read(self, source: Path, split: str, config: ReadConfig, space: LabelSpace, skips: Skips) -> Annotated[Objects]:
-        return read_annotated("detection", source, split, config, space, skips)
+    def read(self, request: Request) -> list[Annotated[Objects]]:
+        return read_boxes(request)
 
     def digest(self, target: Objects) -> bytes:
+        return self.format_1_digest(target) + target.iscrowd.tobytes()
+
+    def format_1_digest(self, target: Objects) -> bytes:
         return target.boxes.tobytes() + target.labels.tobytes() + b","
+
+    def may_hold_out(self, targets: Sequence[Objects], held: np.ndarray) -> np.ndarray:
+        """Not the only images with objects."""
+        has_target = np.array([objects.has_target for objects in targets])
+        return held if has_target[~held].any() else held & ~has_target
 
     def collate(self, targets: Sequence[Objects], feed: Feed) -> Callable[[Sequence[int]], list[Boxes]]:
         return partial(_resized_boxes, targets, feed.size)

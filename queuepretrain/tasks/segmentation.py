@@ -4,17 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 from PIL import Image
 
-from queuepretrain.config.data import ReadConfig
-from queuepretrain.data.annotations.masks import ClassMask
-from queuepretrain.data.annotations.sets import Annotated, LabelSpace, read_annotated
+from queuepretrain.data.annotations.masks import ClassMask, read_masks
+from queuepretrain.data.annotations.sets import Annotated, Request
 from queuepretrain.data.batching.pixel_cache import PixelCache
-from queuepretrain.data.skips import Skips
 from queuepretrain.models.description import FinetunedDescription
 from queuepretrain.tasks.base import Defaults, Feed, Result, Size
 from queuepretrain.tasks.spatial import SpatialTask
@@ -32,10 +29,8 @@ class Segmentation(SpatialTask[ClassMask, "Tensor", "Tensor"]):
     main_score = "miou"
     target_cache_share = 0.25  # a mask is one channel beside the image's three
 
-    def read(
-        self, source: Path, split: str, config: ReadConfig, space: LabelSpace, skips: Skips
-    ) -> Annotated[ClassMask]:
-        return read_annotated("segmentation", source, split, config, space, skips)
+    def read(self, request: Request) -> list[Annotated[ClassMask]]:
+        return read_masks(request)
 
     def digest(self, target: ClassMask) -> bytes:
         return target.drawing.digest()

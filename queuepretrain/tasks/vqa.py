@@ -8,12 +8,10 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from queuepretrain.config.data import ReadConfig
 from queuepretrain.config.finetuning import FinetuneConfig
-from queuepretrain.data.annotations.questions import Question
-from queuepretrain.data.annotations.sets import Annotated, LabelSpace, read_annotated
+from queuepretrain.data.annotations.labels import UNKNOWN_ANSWER, Question, read_questions
+from queuepretrain.data.annotations.sets import Annotated, Request
 from queuepretrain.data.images import ImageSource
-from queuepretrain.data.skips import Skips
 from queuepretrain.errors import UserError
 from queuepretrain.models.description import CoCaDescription, FinetunedDescription
 from queuepretrain.tasks.base import Defaults, Feed, Result, VisionTask
@@ -36,13 +34,14 @@ class QuestionAnswering(VisionTask[Question, "tuple[Questions, Tensor]", "Questi
     takes_clips = True
     takes_question = True
 
-    def read(
-        self, source: Path, split: str, config: ReadConfig, space: LabelSpace, skips: Skips
-    ) -> Annotated[Question]:
-        return read_annotated("vqa", source, split, config, space, skips)
+    def read(self, request: Request) -> list[Annotated[Question]]:
+        return read_questions(request)
 
     def digest(self, target: Question) -> bytes:
         return repr(tuple(target)).encode()
+
+    def can_learn(self, target: Question) -> bool:
+        return target.answer != UNKNOWN_ANSWER
 
     def collate(self, targets: Sequence[Question], feed: Feed) -> Callable[[Sequence[int]], tuple[Questions, Tensor]]:
         assert feed.tokenizer
@@ -69,9 +68,9 @@ class QuestionAnswering(VisionTask[Question, "tuple[Questions, Tensor]", "Questi
         folder = ModelFolder(config.init) if Path(config.init).is_dir() else None
         coca = folder.description if folder else None
         if not (folder and isinstance(coca, CoCaDescription | FinetunedDescription) and coca.caption):
-            raise UserError(
-                f"task=vqa uses CoCa's multimodal layers: init={config.init} must be a run of a coca preset"
-            )
+            raise UserError(f"task=vqa uses CoCa's multimodal layers: init={config.init} must be a coca preset's run")
+        if config.image.options:
+            raise UserError(f"image.options cannot apply: init={config.init} decides the architecture")
         description = FinetunedDescription(
             task=config.task, image=coca.image, classes=data.classes, text=coca.text, caption=coca.caption
         )

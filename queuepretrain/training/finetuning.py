@@ -47,7 +47,7 @@ class FinetuneModule(Task):
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         loop, layers = self.config.train, self.network.pretrained_layers()
-        decay, muon = 1.0 if self.config.init == "random" else loop.layer_decay, loop.optimizer == "muon"
+        decay, muon = loop.layer_decay, loop.optimizer == "muon"
         pretrained = {parameter for layer in layers for parameter in layer}
         head = [parameter for parameter in self.network.parameters() if parameter not in pretrained]
         groups = parameter_groups(self, head, self.config.head.lr, loop.weight_decay)

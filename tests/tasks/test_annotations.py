@@ -3,25 +3,23 @@ import json
 import numpy as np
 import pytest
 import torch
+from annotated_layouts import read as read_set
 from annotated_scenes import SIZE, write_classes, write_coco, write_masks, write_voc, write_yolo
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
 from queuepretrain import UserError
-from queuepretrain.config.data import ReadConfig
-from queuepretrain.data.annotations.sets import LabelSpace, read_annotated
 from queuepretrain.data.batching.augment import apply_views, random_views
 from queuepretrain.data.images import ORIENTATION_TAG, open_image
-from queuepretrain.data.skips import Skips
 from queuepretrain.generated.scenes import SHAPES, random_scenes
 from queuepretrain.tasks.choice import task_named
 
 SCENES = random_scenes(8, 0, SIZE)
 
 
-def read(task, source, split="train", **space):
-    return read_annotated(task, source, split, ReadConfig(), LabelSpace(**space), Skips())
+def read(task, source, **settings):
+    return read_set(task, source, **settings).train
 
 
 def edit_json(path, change):
@@ -66,21 +64,20 @@ def test_a_voc_folder_stands_for_the_split_that_is_wanted(tmp_path):
     write_voc(tmp_path)
     (tmp_path / "ImageSets/Main/train.txt").write_text("000\n001\n002")
     (tmp_path / "ImageSets/Main/val.txt").write_text("003")
-    assert [len(read("detection", tmp_path, split)) for split in ("train", "val")] == [3, 1]
+    splits = read_set("detection", tmp_path, val=tmp_path)
+    assert (len(splits.train), len(splits.val)) == (3, 1)
 
 
 def test_class_folders_under_train_and_val(tmp_path):
     write_classes(tmp_path / "train", 12)
     write_classes(tmp_path / "val", 5)
-    train = read("classification", tmp_path)
-    assert (train.space.classes, len(train), len(read("classification", tmp_path, "val"))) == (
-        ["black", "grey", "white"],
-        12,
-        5,
-    )
+    splits = read_set("classification", tmp_path)
+    assert (splits.train.classes, len(splits.train), len(splits.val)) == (["black", "grey", "white"], 12, 5)
 
 
 def test_a_label_table_with_blanks_and_another_case(tmp_path):
+    for name in "abc":
+        Image.new("L", (8, 8)).save(tmp_path / f"{name}.png")
     (tmp_path / "t.csv").write_text("Image;Label\na.png;007\nb.png;\nc.png;CAT\n")
     assert read("classification", tmp_path / "t.csv", classes=["cat", "007"]).targets == [1, 0]
     with pytest.raises(UserError, match=r"t\.csv.*a\.png.*unknown label '007'"):

@@ -67,7 +67,7 @@ def test_training_takes_empty_images_flat_boxes_and_crowds(trained, tmp_path, ca
     settings = QUICK | {"data.train": tmp_path / "coco.json", "train.steps": 4, "image.size": 64}
     run = qp.finetune(task="detection", init=trained, out=tmp_path / "run", **settings)
     assert run.history()[-1]["train/skipped_steps"] == 0
-    assert "1 boxes with no area" in caplog.text
+    assert "left out 1 boxes with no area" in caplog.text
 
 
 def test_predictions_are_in_the_original_images_pixels(finetuned, tmp_path, cli):
@@ -103,6 +103,14 @@ def test_a_frozen_encoder_keeps_its_weights(trained, tmp_path, pooler):
     run = qp.finetune(task="classification", init=trained, out=tmp_path / "run", **settings)
     torch.testing.assert_close(weights(run, "image.backbone"), weights(trained, "image.backbone"), atol=0, rtol=0)
     assert bool(weights(run, "pooler")) == (pooler == "attention")
+
+
+@pytest.mark.parametrize("task", WRITERS)
+def test_the_loss_reaches_every_block_of_the_encoder(trained, tmp_path, task):
+    settings = QUICK | {"data.train": WRITERS[task](tmp_path / "data"), "image.size": 64, "train.weight_decay": 0}
+    run = qp.finetune(task=task, init=trained, out=tmp_path / "run", **settings)
+    start, end = (weights(model, "image.backbone.blocks") for model in (trained, run))
+    assert [name for name in start if "weight" in name and torch.equal(start[name], end[name])] == []
 
 
 def test_a_head_from_text_starts_as_the_zero_shot_classifier(trained, tmp_path):

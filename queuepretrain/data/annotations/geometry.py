@@ -10,6 +10,7 @@ from queuepretrain.errors import UserError
 
 # What each EXIF orientation that swaps the sides does after transposing: mirror x, mirror y.
 MIRRORS_AFTER_TRANSPOSE = {5: (False, False), 6: (True, False), 7: (True, True), 8: (False, True)}
+TIFF_SIZE_TAGS = (256, 257)
 
 
 class Geometry(NamedTuple):
@@ -22,7 +23,9 @@ class Geometry(NamedTuple):
             # A PNG's `getexif` decodes the whole image to look for a late chunk, unless it has seen one.
             has_exif = image.format != "PNG" or "exif" in image.info
             orientation = image.getexif().get(ORIENTATION_TAG, 1) if has_exif else 1
-            return cls(image.size[::-1] if orientation in MIRRORS_AFTER_TRANSPOSE else image.size, orientation)
+            # Pillow gives a TIFF's size as it is shown, and any other file's as it is stored.
+            width, height = (image.tag_v2[tag] for tag in TIFF_SIZE_TAGS) if image.format == "TIFF" else image.size
+            return cls((height, width) if orientation in MIRRORS_AFTER_TRANSPOSE else (width, height), orientation)
 
     def is_sideways(self, frame: tuple[int, int]) -> bool:
         """Whether an annotation of this size was drawn on the stored pixels, before their EXIF rotation."""
@@ -42,16 +45,19 @@ class Geometry(NamedTuple):
             corners = corners * scale  # the image was resized after it was annotated
         return np.sort(corners, axis=1).clip(0, size).reshape(-1, 4).astype(np.float32)
 
-    def upright_mask(self, mask: np.ndarray, file: object) -> np.ndarray:
-        frame = (mask.shape[1], mask.shape[0])
-        if self.is_sideways(frame):
-            mirror_x, mirror_y = MIRRORS_AFTER_TRANSPOSE[self.orientation]
-            return mask.T[:: -1 if mirror_y else 1, :: -1 if mirror_x else 1]
-        if frame != self.size:
+    def check_mask_size(self, frame: tuple[int, int], file: object) -> None:
+        if frame != self.size and not self.is_sideways(frame):
             raise UserError(
                 f"{file}: the mask is {frame[0]}x{frame[1]}, but its image is {self.size[0]}x{self.size[1]}"
             )
-        return mask
+
+    def upright_mask(self, mask: np.ndarray, file: object) -> np.ndarray:
+        frame = (mask.shape[1], mask.shape[0])
+        self.check_mask_size(frame, file)
+        if not self.is_sideways(frame):
+            return mask
+        mirror_x, mirror_y = MIRRORS_AFTER_TRANSPOSE[self.orientation]
+        return mask.T[:: -1 if mirror_y else 1, :: -1 if mirror_x else 1]
 
 
 def upright_size(image: ImageSource) -> tuple[int, int]:

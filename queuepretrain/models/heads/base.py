@@ -33,11 +33,3 @@ class VisionModel(nn.Module, Generic[Targets, Given, Prediction]):
     def predict(self, pixels: Tensor, given: Given, /) -> list[Prediction]:
         """One result for each image, on the CPU."""
         raise NotImplementedError
-
-
-def __getattr__(name: str):  # type: ignore  # TEMPORARY
-    if name != "Classifier":
-        raise AttributeError(name)
-    from queuepretrain.models.heads.classifier import Classifier
-
-    return Classifier

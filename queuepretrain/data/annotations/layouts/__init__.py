@@ -1,0 +1,1 @@
+"""The layouts in which annotation tools and published sets keep boxes and masks, one to a file."""

@@ -1,0 +1,155 @@
+"""What a fine-tuning run holds out, records and refuses, and what `predict --draw` may replace."""
+
+import logging
+import shutil
+from pathlib import Path
+
+import annotated_layouts as layouts
+import numpy as np
+import pytest
+import torch
+import yaml
+from annotated_layouts import random_set, save, write
+from annotated_scenes import write_masks
+from PIL import Image
+from PIL.PngImagePlugin import PngInfo
+
+import queuepretrain as qp
+from queuepretrain.data.images import ORIENTATION_TAG
+from queuepretrain.metrics.vision import BoxScorer
+from queuepretrain.tasks.splits import read_annotated_splits
+
+SMALL_VIT = {"depth": 1, "embed_dim": 8, "num_heads": 2, "patch_size": 8}
+QUICK = {"train.steps": 1, "train.accelerator": "cpu", "train.precision": "fp32", "image.size": 32}
+RANDOM = QUICK | {"init": "random", "image.options": SMALL_VIT}
+
+
+def noise_classes(folder, seeds):
+    for seed in seeds:
+        pixels = np.random.default_rng(seed).integers(256, size=(8, 8, 3), dtype=np.uint8)
+        save(folder / "ab"[seed % 2] / f"{seed}.png", pixels)
+    return folder
+
+
+def splits_of(data, task="classification", init="random", **settings):
+    return read_annotated_splits(qp.finetune_config(task=task, init=init, data={"train": data}, **settings))
+
+
+@pytest.fixture(scope="module")
+def classifier(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("classifier")
+    data = noise_classes(folder / "data", range(60))
+    return qp.finetune(task="classification", data={"train": data}, out=folder / "run", **RANDOM), data
+
+
+def test_what_is_held_out_follows_content_and_not_names(tmp_path):
+    data = noise_classes(tmp_path / "a", range(60))
+    before = {Path(image).read_bytes() for image in splits_of(data).val.images}
+    for file in list(data.rglob("*.png")):
+        file.rename(file.with_stem(f"x{file.stem[::-1]}"))
+    assert len(before) == 6
+    assert {Path(image).read_bytes() for image in splits_of(data).val.images} == before
+
+
+def test_nothing_that_init_or_its_init_trained_on_is_held_out(classifier, tmp_path):
+    first, data = classifier
+    trained = {image.rpartition("/")[2] for image in splits_of(data).train.images}
+    other = {"train": noise_classes(tmp_path / "other", range(100, 104))}
+    second = qp.finetune(task="classification", init=first, data=other, out=tmp_path / "run", **QUICK)
+    grown = noise_classes(tmp_path / "grown", range(90))
+    for init in (first, second.model):
+        held = splits_of(grown, init=init, **{"data.holdout": 0.3}).val.images
+        assert len(held) == 27
+        assert trained.isdisjoint(image.rpartition("/")[2] for image in held)
+
+
+def test_other_photos_or_swapped_folders_are_other_data(classifier, tmp_path):
+    run, data = classifier
+    moved = shutil.copytree(data, tmp_path / "moved")
+    again = {"task": "classification", "out": run.path, **RANDOM}
+    assert qp.finetune(data={"train": moved}, **again).metrics == run.metrics
+    for old, new in ("ac", "ba", "cb"):
+        (moved / old).rename(moved / new)
+    for other in (moved, noise_classes(tmp_path / "other", range(200, 260))):
+        with pytest.raises(qp.UserError, match="other data"):
+            qp.finetune(data={"train": other}, **again)
+
+
+def test_a_run_says_what_it_read_and_validates_on_the_sets_own_part(tmp_path, caplog):
+    parts = random_set(2)
+    data = {"train": layouts.yolo_from_roboflow(tmp_path / "set", parts)[0]}
+    with caplog.at_level(logging.INFO):
+        run = qp.finetune(task="detection", data=data, out=tmp_path / "run", **RANDOM)
+    train, val, test = map(len, parts.values())
+    assert f"read YOLO: {train} training images; {val} validation images; 3 classes (bus, café" in caplog.text
+    assert f"left out {test} images of the test part" in caplog.text
+    assert qp.evaluate(run, data["train"])["images"] == val
+    assert splits_of(data["train"], "detection", **{"data.holdout": 0}).val is None
+
+
+def test_settings_that_init_decides_are_stated_or_refused(classifier, tmp_path):
+    data = {"task": "classification", "data.train": classifier[1], **QUICK}
+    first = qp.finetune(init="random", image={"model": "test_vit"}, out=tmp_path / "a", **data)
+    for typed in ({"model": "resnet18"}, {"model": "deit_small_distilled_patch16_224"}, {"options": {"depth": 3}}):
+        with pytest.raises(qp.UserError, match=rf"image\.{next(iter(typed))}"):
+            qp.finetune(init=first, image=typed, out=tmp_path / "b", **data)
+    second = qp.finetune(init=first, out=tmp_path / "b", **data)
+    stated = [yaml.safe_load((run.path / "config.yaml").read_text()) for run in (first, second)]
+    assert [(s["image"]["model"], s["train"]["layer_decay"]) for s in stated] == [("test_vit", 1), ("test_vit", 0.85)]
+    assert "test_vit at 32x32" in (second.model / "README.md").read_text()
+    assert qp.finetune(second.path / "config.yaml").metrics == second.metrics
+
+
+def grid_of_boxes(count):
+    corners = np.stack(np.divmod(np.arange(count), 40), 1) * 10
+    return np.concatenate([corners, corners + 8], 1).astype(np.float32)
+
+
+def test_perfect_predictions_of_1000_boxes_score_1():
+    boxes, zeros = grid_of_boxes(1000), np.zeros(1000, np.int64)
+    found = {"boxes": torch.from_numpy(boxes), "labels": torch.from_numpy(zeros), "scores": torch.rand(1000)}
+    scorer = BoxScorer(["cell"])
+    scorer.update([found], [{"boxes": boxes, "labels": zeros, "iscrowd": zeros, "area": np.full(1000, 64.0)}])
+    assert scorer.compute() == {"map": 1, "map_50": 1, "map_75": 1, "per_class": {"cell": 1}}
+
+
+@pytest.mark.parametrize(("objects", "kept"), [(100, 100), (600, 1200)])
+def test_a_detector_keeps_as_many_boxes_as_its_data_calls_for(tmp_path, objects, kept):
+    photo = layouts.Photo("a", np.zeros((400, 400, 3), np.uint8), [(0, box) for box in grid_of_boxes(objects)])
+    image = photo.save(tmp_path / "set")
+    write(image.with_suffix(".xml"), layouts.voc_of(photo))
+    settings = RANDOM | {"image.size": 192, "data.train": image.parent}
+    model = qp.load(qp.finetune(task="detection", out=tmp_path / "run", **settings))
+    with torch.no_grad():  # every anchor is sure of a small box of its own
+        head = model.network.fcos.head
+        head.classification_head.cls_logits.bias.fill_(5)
+        head.regression_head.bbox_reg.bias.fill_(0.3)
+    assert len(model.predict(image, min_score=0)[0]["objects"]) == kept
+
+
+def test_drawing_replaces_only_its_own_unchanged_files(finetuned, tmp_path):
+    run, data = finetuned("segmentation")[0], write_masks(tmp_path / "set", 3)
+    (data / "masks/000.png").unlink()
+    truth = {file: file.read_bytes() for file in (data / "masks").iterdir()}
+    with pytest.raises(qp.UserError, match=r"would overwrite .*001\.png"):
+        qp.predict(run, data / "images", draw=data / "masks")
+    assert {file: file.read_bytes() for file in (data / "masks").iterdir()} == truth
+
+    for _ in range(2):
+        qp.predict(run, data / "images", draw=tmp_path / "drawn")
+    with Image.open(tmp_path / "drawn/002.mask.png") as mask:
+        kept, corrected = PngInfo(), mask.point(lambda value: value + 1)
+        for key, text in mask.text.items():  # as an editor keeps them
+            kept.add_text(key, text)
+    corrected.save(tmp_path / "drawn/002.mask.png", pnginfo=kept)
+    with pytest.raises(qp.UserError, match=r"would overwrite .*002\.mask\.png"):
+        qp.predict(run, data / "images", draw=tmp_path / "drawn")
+
+
+def test_a_rotated_tiff_is_drawn_upright_and_no_two_drawings_share_a_name(finetuned, tmp_path):
+    exif = Image.Exif()
+    exif[ORIENTATION_TAG] = 6
+    for name in ("a.tif", "a.mask.jpg"):
+        save(tmp_path / "photos" / name, np.zeros((64, 96, 3), np.uint8), exif=exif)
+    qp.predict(finetuned("segmentation")[0], tmp_path / "photos", draw=tmp_path / "drawn")
+    assert [Image.open(file).size for file in (tmp_path / "drawn").iterdir()] == [(64, 96)] * 4
