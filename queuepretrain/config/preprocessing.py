@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-Filter = Literal["nearest", "lanczos", "bilinear", "bicubic", "box", "hamming"]  # in the order of Pillow's numbers
+Filter = Literal["bilinear", "bicubic"]
 
 
 class Preprocessing(BaseModel):
@@ -15,7 +15,8 @@ class Preprocessing(BaseModel):
     keeps_aspect: bool = False  # the shorter side is fitted, and the ends of the longer one are cut
     zoom: float = Field(default=1.0, ge=1, le=4)
     filter: Filter = "bicubic"
-    rounding: Literal["down", "even"] = "down"  # of a crop's corner: transformers' way, or torchvision's
+    # transformers resizes with torch and rounds a crop's corner down; timm and open_clip use Pillow and round to even.
+    resizer: Literal["pillow", "transformers"] = "pillow"
     reduced_jpeg: bool = True  # decode a large JPEG at a fraction of its size, which is faster but not the same
 
     @property

@@ -1,5 +1,6 @@
-"""A decoded picture at a model's input size, pixel for pixel as the model's own library makes it. No torch."""
+"""A decoded picture at a model's input size, pixel for pixel as the model's own library makes it."""
 
+import numpy as np
 from PIL import Image
 
 from queuepretrain.config.preprocessing import Preprocessing
@@ -10,16 +11,27 @@ MAX_RESIZED_INPUTS = 64  # a thin strip would otherwise be enlarged to gigabytes
 def fitted(image: Image.Image, size: tuple[int, int], preprocessing: Preprocessing) -> Image.Image:
     """`size` is the height and the width."""
     height, width = size
-    resample = Image.Resampling[preprocessing.filter.upper()]
     if not preprocessing.crops:
-        return image.resize((width, height), resample)
+        return _resized(image, width, height, preprocessing)
     wide, high = _before_cropping(image, size, preprocessing)
     left, top = _margin(wide - width, preprocessing), _margin(high - height, preprocessing)
     if wide * high <= MAX_RESIZED_INPUTS * width * height:
-        return image.resize((wide, high), resample).crop((left, top, left + width, top + height))
+        return _resized(image, wide, high, preprocessing).crop((left, top, left + width, top + height))
     across, down = image.width / wide, image.height / high
     right, bottom = min((left + width) * across, image.width), min((top + height) * down, image.height)
+    resample = Image.Resampling[preprocessing.filter.upper()]
     return image.resize((width, height), resample, (left * across, top * down, right, bottom))
+
+
+def _resized(image: Image.Image, width: int, height: int, preprocessing: Preprocessing) -> Image.Image:
+    if preprocessing.resizer == "pillow":
+        return image.resize((width, height), Image.Resampling[preprocessing.filter.upper()])
+    # Pillow rounds up to a tenth of the pixels the other way, which can move a vector past a cosine of 0.9999.
+    from torchvision.transforms.v2 import InterpolationMode, functional
+
+    pixels = functional.to_image(np.array(image))
+    resized = functional.resize(pixels, [height, width], InterpolationMode(preprocessing.filter), antialias=True)
+    return Image.fromarray(resized.permute(1, 2, 0).numpy())
 
 
 def _before_cropping(image: Image.Image, size: tuple[int, int], preprocessing: Preprocessing) -> tuple[int, int]:
@@ -31,4 +43,4 @@ def _before_cropping(image: Image.Image, size: tuple[int, int], preprocessing: P
 
 
 def _margin(spare: int, preprocessing: Preprocessing) -> int:
-    return round(spare / 2) if preprocessing.rounding == "even" else spare // 2
+    return round(spare / 2) if preprocessing.resizer == "pillow" else spare // 2

@@ -74,6 +74,16 @@ class Tokenizer:
         paths = [folder / "tokenizer.json", folder / "special_tokens_map.json", *folder.glob(OPTIONS)]
         return cls.from_files({path.name: path.read_text(encoding="utf-8") for path in paths}, max_tokens)
 
+    def with_normalizers(self, steps: Sequence[Mapping[str, Any]]) -> "Tokenizer":
+        """A copy that first applies `steps`, which are normalizers as tokenizer.json writes them."""
+        if not steps:
+            return self
+        definition = json.loads(self.definition)
+        own = [definition["normalizer"]] if definition.get("normalizer") else []
+        definition["normalizer"] = {"type": "Sequence", "normalizers": [*steps, *own]}
+        text = json.dumps(definition, ensure_ascii=False)
+        return Tokenizer(text, self.special_tokens, self.max_tokens, self.pad_to, self.repairs)
+
     def files(self) -> dict[str, str]:
         files = {"tokenizer.json": self.definition, "special_tokens_map.json": json.dumps(self.special_tokens)}
         if self.pad_to or self.repairs:

@@ -5,8 +5,6 @@ import math
 from pathlib import Path
 
 import torch
-from safetensors import SafetensorError
-from safetensors.torch import load_file
 from torch import Tensor
 
 from queuepretrain.config.schema import Options
@@ -55,17 +53,7 @@ class OpenClipFormat(Format):
 
     def read(self, folder: Path, options: Options) -> ImageTower:
         refuse_options(folder, options)
-        try:
-            config = json.loads((folder / OPEN_CLIP_CONFIG).read_bytes())
-            vision, preprocessing = config["model_cfg"]["vision_cfg"], config["preprocess_cfg"]
-            backbone, described = create_backbone(vision["timm_model_name"], False, None, vision["timm_model_kwargs"])
-            side = vision["image_size"]
-            described = described.changed(mean=preprocessing["mean"], std=preprocessing["std"], size=(side, side))
-            weights = load_file(folder / WEIGHTS)
-            backbone.load_state_dict({name.removeprefix(TRUNK): weights[name] for name in weights if TRUNK in name})
-        except (KeyError, TypeError, ValueError, RuntimeError, OSError, SafetensorError) as error:
-            raise UserError(f"{folder} is not an open_clip folder that `export` wrote: {error!r:.200}") from None
-        return ImageTower(backbone, described)
+        return ImageTower(*create_backbone(str(folder), True, None, options))
 
     def write(self, model: ModelParts, folder: Path) -> float:
         if isinstance(model, FinetunedParts):

@@ -35,6 +35,7 @@ class TextDescription(Described):
     max_tokens: int
     base: str | None = None
     pooling: Pooling = "mean"
+    prefix: str = ""  # what its tokenizer puts ahead of every text
 
     @property
     def model_type(self) -> str:

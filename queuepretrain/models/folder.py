@@ -15,9 +15,9 @@ from torch.overrides import TorchFunctionMode
 from queuepretrain.errors import UserError
 from queuepretrain.files import atomic
 from queuepretrain.models.description import Description, format_version, parse_description
-from queuepretrain.models.published.choice import read_published, reading
+from queuepretrain.models.published.choice import read_published
 from queuepretrain.models.published.hub import hub_folder, hub_name
-from queuepretrain.models.published.source import Published, Tensors
+from queuepretrain.models.published.source import Published, Tensors, reading
 
 FORMAT_VERSION = 2  # the newest that is read
 TOKENIZER_FILES = ("tokenizer.json", "special_tokens_map.json", "tokenizing.json")

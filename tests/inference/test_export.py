@@ -103,7 +103,7 @@ def test_an_export_starts_fine_tuning_with_the_same_encoder(moved, ours, to):
 def test_what_cannot_start_fine_tuning_is_named(moved, tmp_path):
     damaged = shutil.copytree(moved / "open_clip", tmp_path / "damaged")
     (damaged / "open_clip_model.safetensors").write_bytes(b"cut")
-    for init, message in [(moved / "onnx", "ONNX"), (moved, "is not a run"), (damaged, "not an open_clip folder")]:
+    for init, message in [(moved / "onnx", "ONNX"), (moved, "is not a run"), (damaged, "is damaged")]:
         with pytest.raises(qp.UserError, match=message):
             starting_encoder(str(init), EncoderConfig())
     for to in ("model", "open_clip"):

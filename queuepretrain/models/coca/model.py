@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from queuepretrain.config.pretraining import CaptionConfig, PretrainConfig
+from queuepretrain.errors import UserError
 from queuepretrain.models.coca.poolers import PooledImageTower
 from queuepretrain.models.coca.text_decoder import CausalTextTower, MultimodalLayers, TokenHead
 from queuepretrain.models.description import CaptionDescription, CoCaDescription, DualEncoderDescription
@@ -40,6 +41,8 @@ class CoCa(DualEncoder):
             model = folder.restore(lambda: cls.from_description(described))
             model.head = model.head.widened(token_counts, model.text.word_table.weight)
             model.is_aligned = True
+        elif folder and folder.description.text and folder.description.text.prefix:
+            raise UserError(f"init={config.init} puts a prefix ahead of every text, which CoCa would learn to write")
         else:
             model = cls.from_dual_encoder(DualEncoder.from_config(config), config.caption, token_counts)
         model.prepare(config)

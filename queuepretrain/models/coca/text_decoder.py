@@ -29,7 +29,10 @@ class CausalTextTower(TextTower):
         """`whole`'s lower layers as a causal tower, and its `upper` layers."""
         config = copy.deepcopy(whole.backbone.config)
         if config.model_type not in PACKED_FAMILIES:
-            raise UserError(f"CoCa needs a text model of {', '.join(sorted(PACKED_FAMILIES))}, not {config.model_type}")
+            raise UserError(
+                f"CoCa needs a text model of {', '.join(sorted(PACKED_FAMILIES))}, not {config.model_type}. "
+                "The image tower of a CLIP or a SigLIP can serve: name it as image.model, and leave out init"
+            )
         depth = config.num_hidden_layers
         lower = depth - (upper or depth // 2)
         if not 0 < lower < depth:
@@ -39,7 +42,9 @@ class CausalTextTower(TextTower):
         with SkipRandomFills():
             backbone = create_text_backbone(config, None)
         backbone.load_state_dict(whole.backbone.state_dict(), strict=False, assign=True)
-        return cls(backbone, whole.description.changed(pooling="mean"), dim), list(whole.backbone.encoder.layer[lower:])
+        return cls(backbone, whole.description.changed(pooling="mean", prefix=""), dim), list(
+            whole.backbone.encoder.layer[lower:]
+        )
 
     def states(self, tokens: Tensor, packing: Packing) -> Tensor:
         """[T, width]."""

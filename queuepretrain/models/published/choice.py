@@ -1,33 +1,51 @@
 """Which reader a published folder needs."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
-from queuepretrain.errors import UserError
 from queuepretrain.models.published import open_clip, transformers_clip
-from queuepretrain.models.published.source import Published, UnsupportedError
-
-
-@contextmanager
-def reading(name: object) -> Iterator[None]:
-    """Turns what a reader finds wrong into a message for the user."""
-    try:
-        yield
-    except UnsupportedError as error:
-        raise UserError(f"cannot load {name}: {error}, which is not supported") from None
-    except (KeyError, TypeError, ValueError, AttributeError, ZeroDivisionError, FileNotFoundError) as error:
-        raise UserError(f"cannot load {name}: its files are damaged or incomplete: {error!r:.300}") from error
+from queuepretrain.models.published.hub import hub_file, hub_folder, hub_name
+from queuepretrain.models.published.source import ImageEncoder, Published, read_json, reading
+from queuepretrain.models.published.transformers_vit import read_transformers_vit
 
 
 def read_published(folder: Path, base: str | None) -> Published | None:
     """`base` is its hub name, if it came by one. None if `folder` is in neither library's format."""
-    is_open_clip, is_transformers = ((folder / reader.CONFIG).is_file() for reader in (open_clip, transformers_clip))
-    if is_open_clip and ((folder / open_clip.WEIGHTS).is_file() or not is_transformers):
+    if _is_open_clip(folder):
         published = open_clip.read_open_clip(folder, base)
-    elif is_transformers:
+    elif (folder / transformers_clip.CONFIG).is_file():
         published = transformers_clip.read_transformers_clip(folder, base)
     else:
         return None
     published.tensors.check(published.links)
     return published
+
+
+def read_image_encoder(name: str) -> ImageEncoder | None:
+    """That of a folder or a hub model in open_clip's or transformers' format. None for any other, such as timm's."""
+    base = hub_name(name)
+    with reading(name):
+        if base and not (_model_type(hub_file(base, transformers_clip.CONFIG)) or hub_file(base, open_clip.CONFIG)):
+            return None
+        folder = hub_folder(base) if base else Path(name).expanduser()
+        if _is_open_clip(folder):
+            return open_clip.read_image_encoder(folder, base)
+        match _model_type(folder / transformers_clip.CONFIG):
+            case None:
+                return None
+            case "clip" | "siglip" | "siglip2":
+                published = transformers_clip.read_transformers_clip(folder, base)
+                return ImageEncoder.linked(published.description.image, published.tensors, published.links)
+        return read_transformers_vit(folder, base)
+
+
+def _is_open_clip(folder: Path) -> bool:
+    """Some hub repositories hold both formats, with safetensors for only one."""
+    if not (folder / open_clip.CONFIG).is_file():
+        return False
+    return (folder / open_clip.WEIGHTS).is_file() or not _model_type(folder / transformers_clip.CONFIG)
+
+
+def _model_type(config: Path | None) -> str | None:
+    """timm's config has the same name, and an `architecture`."""
+    settings = read_json(config) if config and config.is_file() else {}
+    return None if "architecture" in settings else settings.get("model_type")

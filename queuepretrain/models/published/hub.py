@@ -11,6 +11,7 @@ log = logging.getLogger(__name__)
 
 PROBE_SECONDS = 5
 TOKENIZER = ("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json")
+VOCABULARIES = ("spiece.model", "vocab.json", "merges.txt")  # fetched only where there is no tokenizer.json
 PROCESSOR = ("preprocessor_config.json", "processor_config.json")
 # For each layout: the file that marks it, its weights, and its other files. Nothing else is downloaded.
 LAYOUTS = (
@@ -45,19 +46,55 @@ def hub_folder(name: str) -> Path:
     raise UserError(f"cannot load {name}: {reason}")
 
 
+def hub_file(name: str, file: str) -> Path | None:
+    """None if the repository lacks it, or if it is not cached and the hub is out of reach."""
+    from huggingface_hub import try_to_load_from_cache
+
+    try:
+        known = try_to_load_from_cache(name, file)
+        if known is not None:
+            return Path(known) if isinstance(known, str) else None
+        _exists(name, file)  # fails at once with no hub
+        return _fetch(name, file)
+    except Exception:  # whoever then asks for the model itself says why it cannot be had
+        return None
+
+
+def tokenizer_folder(name: str) -> Path:
+    """Of a folder or a hub repository that another model names for its tokenizer."""
+    if Path(name).is_dir():
+        return Path(name)
+    found = [hub_file(name, file) for file in TOKENIZER]
+    if found[0] is None:
+        raise UserError(f"the model's tokenizer is {name}, whose tokenizer.json is neither cached nor on the hub")
+    return found[0].parent
+
+
 def _cached(name: str) -> Path | None:
     from huggingface_hub import try_to_load_from_cache
 
-    for marker, weights, others in LAYOUTS:
+    for marker, weights, _ in LAYOUTS:
         found = try_to_load_from_cache(name, marker)
         if isinstance(found, str):
             folder = Path(found).parent
-            # Another program may have fetched only some of the files. The cache also notes those that do not exist.
-            is_known = {file: try_to_load_from_cache(name, file) is not None for file in others}
-            has_others = is_known["tokenizer.json"] and is_known.get(PROCESSOR[0], True)
-            if has_others and all((folder / file).is_file() for file in _weight_files(folder, weights)):
+            if _has_others(name, folder / marker) and all(
+                (folder / f).is_file() for f in _weight_files(folder, weights)
+            ):
                 return folder
     return None
+
+
+def _has_others(name: str, marker: Path) -> bool:
+    """Another program may have fetched only some of the files. The cache also notes those that do not exist."""
+    from huggingface_hub import try_to_load_from_cache
+
+    def is_settled(*files: str) -> bool:
+        return any(try_to_load_from_cache(name, file) is not None for file in files)
+
+    if marker.name != "config.json":
+        return is_settled("tokenizer.json")
+    reads_text = read_json(marker).get("model_type") in ("clip", "siglip")
+    return is_settled(*PROCESSOR) and (is_settled("tokenizer.json") or not reads_text)
 
 
 def _downloaded(name: str) -> Path:
@@ -69,7 +106,8 @@ def _downloaded(name: str) -> Path:
         log.info("fetching %s from the hub", name)
         found = _fetch(name, marker)
         assert found
-        for file in others:
+        fetched = {file: _fetch(name, file) for file in others}
+        for file in () if fetched["tokenizer.json"] else VOCABULARIES:
             _fetch(name, file)
         if _fetch(name, weights) or _fetch(name, weights + ".index.json"):
             for shard in _weight_files(found.parent, weights):

@@ -1,13 +1,12 @@
 """What a transformers image processor does to a picture, from its JSON."""
 
 from pathlib import Path
-from typing import get_args
 
 from queuepretrain.config.preprocessing import Filter, Preprocessing
 from queuepretrain.models.published.open_clip import OPENAI_MEAN, OPENAI_STD
 from queuepretrain.models.published.source import Json, UnsupportedError, read_json
 
-FILTERS: tuple[Filter, ...] = get_args(Filter)
+FILTERS: dict[int, Filter] = {2: "bilinear", 3: "bicubic"}  # by Pillow's numbers
 HALF = [0.5, 0.5, 0.5]
 _SQUASHED: Json = {"size": 224, "crop_size": 224, "do_center_crop": False, "resample": 3}
 _SQUASHED |= {"image_mean": HALF, "image_std": HALF, "is_square": True}
@@ -32,6 +31,8 @@ def read_image_processor(folder: Path) -> Json:
     settings = DEFAULTS[family] | {key: value for key, value in stored.items() if value is not None}
     if not settings.get("do_resize", True):
         raise UnsupportedError("its image processor does not resize")
+    if settings["resample"] not in FILTERS:
+        raise UnsupportedError(f"its image processor has resample={settings['resample']}")
     size = settings["size"]
     keeps_aspect = "shortest_edge" in size if isinstance(size, dict) else not settings["is_square"]
     resized = _side(size)
@@ -43,7 +44,11 @@ def read_image_processor(folder: Path) -> Json:
         mean, std = (_by_channel(settings[key]) for key in ("image_mean", "image_std"))
     scale = 255 * settings.get("rescale_factor", 1 / 255) if settings.get("do_rescale", True) else 255
     preprocessing = Preprocessing(
-        keeps_aspect=keeps_aspect, zoom=resized / side, filter=FILTERS[settings["resample"]], reduced_jpeg=False
+        keeps_aspect=keeps_aspect,
+        zoom=resized / side,
+        filter=FILTERS[settings["resample"]],
+        resizer="transformers",
+        reduced_jpeg=False,
     )
     mean, std = [value / scale for value in mean], [value / scale for value in std]
     return {"size": (side, side), "mean": mean, "std": std, "preprocessing": preprocessing}

@@ -14,8 +14,9 @@ from queuepretrain.models.description import (
     TextDescription,
 )
 from queuepretrain.models.published import names, tokenizing, vit
+from queuepretrain.models.published.hub import tokenizer_folder
 from queuepretrain.models.published.names import Link
-from queuepretrain.models.published.source import Json, Published, Tensors, UnsupportedError, read_json
+from queuepretrain.models.published.source import ImageEncoder, Json, Published, Tensors, UnsupportedError, read_json
 
 CONFIG, WEIGHTS = "open_clip_config.json", "open_clip_model.safetensors"
 OPENAI_MEAN, OPENAI_STD = [0.48145466, 0.4578275, 0.40821073], [0.26862954, 0.26130258, 0.27577711]
@@ -53,9 +54,9 @@ def read_open_clip(folder: Path, base: str | None) -> Published:
     if "multimodal_cfg" in model:
         raise UnsupportedError("it is open_clip's CoCa")
     if model["text_cfg"].get("hf_model_name"):
-        raise UnsupportedError(f"its text tower is transformers' {model['text_cfg']['hf_model_name']}")
+        raise UnsupportedError(f"its text tower is transformers' {model['text_cfg']['hf_model_name']} inside open_clip")
     tensors = Tensors(folder / WEIGHTS)
-    image, image_links = read_image_tower(config, tensors, base)
+    image, image_links = _image(config, tensors, base)
     settings = _understood(model["text_cfg"], TEXT, "text")
     text = TextDescription(
         config=_text_config(model, settings), max_tokens=settings["context_length"], pooling="last", base=base
@@ -66,7 +67,14 @@ def read_open_clip(folder: Path, base: str | None) -> Published:
     return Published(described, tensors, links, partial(_tokenizer_files, folder, settings))
 
 
-def read_image_tower(config: Json, tensors: Tensors, base: str | None) -> tuple[ImageDescription, list[Link]]:
+def read_image_encoder(folder: Path, base: str | None) -> ImageEncoder:
+    """Whatever its text tower is."""
+    tensors = Tensors(folder / WEIGHTS)
+    described, links = _image(read_json(folder / CONFIG), tensors, base)
+    return ImageEncoder.linked(described, tensors, links)
+
+
+def _image(config: Json, tensors: Tensors, base: str | None) -> tuple[ImageDescription, list[Link]]:
     model, wanted = config.get("model_cfg", config), config.get("preprocess_cfg", {})
     if model["vision_cfg"].get("timm_model_name"):
         vision = _understood(model["vision_cfg"], TIMM_VISION, "image")
@@ -83,8 +91,7 @@ def read_image_tower(config: Json, tensors: Tensors, base: str | None) -> tuple[
     preprocessing = Preprocessing(
         keeps_aspect=mode == "shortest",
         filter="bilinear" if wanted.get("interpolation") == "bilinear" else "bicubic",
-        rounding="even",
-        reduced_jpeg=False,
+        reduced_jpeg="hf_model_config" in model["text_cfg"],  # our export of a model that was trained so
     )
     side = _side(vision)
     described = ImageDescription(
@@ -198,8 +205,12 @@ def _tokenizer_files(folder: Path, text: Json) -> dict[str, str]:
     clean = options.pop("clean", "whitespace" if text["hf_tokenizer_name"] else "lower")
     if clean not in CLEANING or any(options.values()):
         raise UnsupportedError(f"its tokenizer has {text['tokenizer_kwargs']}")
-    has_own = text["hf_tokenizer_name"] or (folder / "tokenizer.json").is_file()
-    definition, special = tokenizing.stored_tokenizer(folder) if has_own else _bundled_tokenizer()
+    if tokenizing.has_vocabulary(folder):
+        definition, special = tokenizing.stored_tokenizer(folder)
+    elif text["hf_tokenizer_name"]:
+        definition, special = tokenizing.stored_tokenizer(tokenizer_folder(text["hf_tokenizer_name"]))
+    else:
+        definition, special = _bundled_tokenizer()
     pad_to = text["context_length"] if text["no_causal_mask"] else None
     return tokenizing.tokenizer_files(definition, special, CLEANING[clean], pad_to, repairs=True)
 

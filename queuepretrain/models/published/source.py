@@ -2,25 +2,38 @@
 
 import json
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from queuepretrain.errors import UserError
-from queuepretrain.models.description import DualEncoderDescription
+from queuepretrain.models.description import DualEncoderDescription, ImageDescription
 from queuepretrain.models.published.names import Link
 
 Json = dict[str, Any]
+BACKBONE = "image.backbone."
 PICKLES = ("*.bin", "*.pt", "*.pth", "*.ckpt")
 
 
 class UnsupportedError(Exception):
     """Names the part of a model that has no equal here."""
+
+
+@contextmanager
+def reading(name: object) -> Iterator[None]:
+    """Turns what a reader finds wrong into a message for the user."""
+    try:
+        yield
+    except UnsupportedError as error:
+        raise UserError(f"cannot load {name}: {error}, which is not supported") from None
+    except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, FileNotFoundError) as error:
+        raise UserError(f"cannot load {name}: its files are damaged or incomplete: {error!r:.300}") from error
 
 
 def read_json(path: Path) -> Json:
@@ -64,6 +77,18 @@ class Tensors:
         """The temperature and the bias, which both libraries store under the same names."""
         bias = self.read("logit_bias").item() if "logit_bias" in self.names else None
         return {"temperature": math.exp(-self.read("logit_scale").item()), "bias": bias}
+
+
+class ImageEncoder(NamedTuple):
+    description: ImageDescription
+    weights: Callable[[], dict[str, Tensor]]  # of the timm backbone
+
+    @classmethod
+    def linked(cls, description: ImageDescription, tensors: Tensors, links: list[Link]) -> "ImageEncoder":
+        def weights() -> dict[str, Tensor]:
+            return {name.removeprefix(BACKBONE): value for name, value in tensors.linked(links, BACKBONE).items()}
+
+        return cls(description, weights)
 
 
 @dataclass(frozen=True)

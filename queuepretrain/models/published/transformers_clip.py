@@ -107,4 +107,7 @@ def _tokenizer_files(folder: Path, text: TextDescription) -> dict[str, str]:
     if text.model_type == CLIP_TEXT:
         return tokenizing.tokenizer_files(definition, special, [], None)
     # Both SigLIPs learned from lower case, which SigLIP 2's tokenizer does not know.
-    return tokenizing.tokenizer_files(definition, special, [tokenizing.LOWER_CASE], text.max_tokens)
+    cleaning, settings = [tokenizing.LOWER_CASE], folder / "tokenizer_config.json"
+    if settings.is_file() and read_json(settings).get("tokenizer_class") == "SiglipTokenizer":
+        cleaning += [tokenizing.NO_PUNCTUATION, *tokenizing.SINGLE_SPACES]  # its tokenizer.json keeps / < and >
+    return tokenizing.tokenizer_files(definition, special, cleaning, text.max_tokens)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from queuepretrain.models.published.source import UnsupportedError
 
 # Any ViT of a family is its base model with other sizes.
-CLIP, SIGLIP = "vit_base_patch16_clip_224", "vit_base_patch16_siglip_224"
+PLAIN, CLIP, SIGLIP = "vit_base_patch16_224", "vit_base_patch16_clip_224", "vit_base_patch16_siglip_224"
 ACTIVATIONS = {"gelu": "gelu", "quick_gelu": "quick_gelu", "gelu_pytorch_tanh": "gelu_tanh", "gelu_new": "gelu_tanh"}
 CLIP_EPS, TIMM_EPS = 1e-5, 1e-6
 TRANSFORMERS_KEYS = (  # of VitShape's fields

@@ -26,6 +26,11 @@ class ClipTextTower(TextTower):
         config = self.backbone.config
         return config.projection_size if config.model_type == SIGLIP_TEXT else config.hidden_size
 
+    def limit_tokens(self, wanted: int) -> None:
+        """SigLIP reads all its positions however short a text is, so a lower limit would only lose words."""
+        config = self.backbone.config
+        super().limit_tokens(config.max_position_embeddings if config.model_type == SIGLIP_TEXT else wanted)
+
     def pooled(self, tokens: Tensor, mask: Tensor, places: Tensor | None = None) -> Tensor:
         if self.is_packed and places is not None:
             packing = self._packing(mask, places)

@@ -7,12 +7,12 @@ import torch
 from timm.models import group_parameters
 from torch import Tensor, nn
 
-from queuepretrain.config.preprocessing import Preprocessing
+from queuepretrain.config.preprocessing import WHOLE_PICTURE, Preprocessing
 from queuepretrain.config.pretraining import ImageConfig
 from queuepretrain.errors import UserError
 from queuepretrain.models.description import ImageDescription
 from queuepretrain.models.fast import switch, vit
-from queuepretrain.models.towers.timm_backbone import create_backbone
+from queuepretrain.models.towers.timm_backbone import create_backbone, resized_backbone
 from queuepretrain.models.towers.tower import Projection, Tower
 
 
@@ -87,12 +87,11 @@ class ImageTower(Tower):
 
     def resize(self, size: tuple[int, int]) -> None:
         """Resamples the position embeddings, so it must come before the optimiser is made."""
-        if size != self.size and hasattr(self.backbone, "set_input_size"):
-            self.backbone.set_input_size(img_size=size)
-            self.description = self.description.changed(options=self.description.options | {"img_size": list(size)})
-        elif size != self.size and self.backbone.pretrained_cfg.get("fixed_input_size"):
-            raise UserError(f"{self.description.architecture} takes only inputs of {self.size}")
-        self.description = self.description.changed(size=size)
+        self.description = resized_backbone(self.backbone, self.description, size)
+
+    def keep_whole_picture(self) -> None:
+        """For tasks that say where things are, which a centre crop would cut off."""
+        self.description = self.description.changed(preprocessing=WHOLE_PICTURE)
 
     def drop_patches(self, share: float) -> None:
         """In training, leave out this share of each image's patches."""

@@ -15,6 +15,7 @@ from queuepretrain.errors import UserError
 from queuepretrain.models.description import SIGLIP_TEXT, Pooling, TextDescription
 from queuepretrain.models.fast import switch
 from queuepretrain.models.fast.packed_layers import Layout, Packing, can_pack, run_layer
+from queuepretrain.models.published.sentence_model import read_sentence_model
 from queuepretrain.models.towers.tower import Projection, Tower
 
 DROPOUT_KEYS = ("hidden_dropout_prob", "attention_probs_dropout_prob", "dropout", "attention_dropout")
@@ -25,7 +26,8 @@ class TextTower(Tower):
 
     def __init__(self, backbone: Any, description: TextDescription, dim: int) -> None:
         super().__init__()
-        self.backbone, self.base, self.pooling = backbone, description.base, description.pooling
+        self.backbone, self.base = backbone, description.base
+        self.pooling, self.prefix = description.pooling, description.prefix
         config = backbone.config
         self.width = self._pooled_width()
         if dim:
@@ -44,6 +46,8 @@ class TextTower(Tower):
     def from_config(cls, config: TextConfig, dim: int) -> Self:
         try:
             architecture = transformers.AutoConfig.from_pretrained(config.model)
+            if hasattr(architecture, "vision_config"):
+                raise ValueError(f"it has an image tower too. To start from both, set init={config.model}")
             for key, value in config.options.items():
                 if not hasattr(architecture, key):
                     raise ValueError(f"its config has no option '{key}'")
@@ -54,7 +58,11 @@ class TextTower(Tower):
             raise UserError(f"cannot build the text model '{config.model}': {error}") from error
         is_published = config.pretrained and not Path(config.model).exists()
         base = config.model if is_published else None
-        return cls(backbone.train(), TextDescription(config={}, max_tokens=config.max_tokens, base=base), dim)
+        sentence = read_sentence_model(config)
+        described = TextDescription(
+            config={}, max_tokens=config.max_tokens, base=base, pooling=sentence.pooling, prefix=sentence.prefix
+        )
+        return cls(backbone.train(), described, dim)
 
     @classmethod
     def from_description(cls, description: TextDescription, dim: int) -> Self:
@@ -64,7 +72,9 @@ class TextTower(Tower):
     @property
     def description(self) -> TextDescription:
         config = {key: value for key, value in self.backbone.config.to_dict().items() if not key.startswith("_")}
-        return TextDescription(config=config, max_tokens=self.max_tokens, base=self.base, pooling=self.pooling)
+        return TextDescription(
+            config=config, max_tokens=self.max_tokens, base=self.base, pooling=self.pooling, prefix=self.prefix
+        )
 
     @property
     def can_split(self) -> bool:

@@ -1,6 +1,7 @@
-"""A timm model from its name, a hub repository or a folder."""
+"""A timm model from its name, a hub repository or a folder, which may also be transformers' or open_clip's."""
 
 import json
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -8,12 +9,18 @@ import timm
 
 from queuepretrain.errors import UserError
 from queuepretrain.models.description import ImageDescription
+from queuepretrain.models.folder import SkipRandomFills
+from queuepretrain.models.published.choice import read_image_encoder
+from queuepretrain.models.published.source import ImageEncoder, reading
 
 
 def create_backbone(
     name: str, pretrained: bool, size: tuple[int, int] | None, options: dict[str, Any]
 ) -> tuple[Any, ImageDescription]:
     """A headless timm model for inputs of `size`, or of its own size, and the description that rebuilds it offline."""
+    published = None if timm.is_model(name.removeprefix("timm/")) else read_image_encoder(name)
+    if published:
+        return published_backbone(name, published, pretrained, size, options)
     base = name if pretrained else None
     if Path(name).expanduser().is_dir():
         base = None  # a path means nothing on another machine
@@ -33,6 +40,34 @@ def create_backbone(
     size = size or getattr(getattr(backbone, "patch_embed", None), "img_size", None) or source["input_size"][1:]
     preprocessing = {"size": size, "mean": source["mean"], "std": source["std"]}
     return backbone, ImageDescription(architecture=source["architecture"], options=options, base=base, **preprocessing)
+
+
+def published_backbone(
+    name: str, encoder: ImageEncoder, pretrained: bool, size: tuple[int, int] | None, options: dict[str, Any]
+) -> tuple[Any, ImageDescription]:
+    """As `create_backbone`, for what `read_image_encoder(name)` found."""
+    described = encoder.description.changed(options=encoder.description.options | options)
+    try:
+        with SkipRandomFills() if pretrained else nullcontext():
+            backbone = timm.create_model(described.architecture, num_classes=0, **described.options)
+        if pretrained:
+            with reading(name):
+                backbone.load_state_dict(encoder.weights(), assign=True)
+    except (RuntimeError, TypeError, AssertionError) as error:
+        raise UserError(f"cannot build the image model '{name}': {error!s:.400}") from error
+    if size:
+        described = resized_backbone(backbone, described, size)
+    return backbone, described if pretrained else described.changed(base=None)
+
+
+def resized_backbone(backbone: Any, described: ImageDescription, size: tuple[int, int]) -> ImageDescription:
+    """Resamples the position embeddings in place, and returns the new description."""
+    if size != described.size and hasattr(backbone, "set_input_size"):
+        backbone.set_input_size(img_size=size)
+        described = described.changed(options=described.options | {"img_size": list(size)})
+    elif size != described.size and backbone.pretrained_cfg.get("fixed_input_size"):
+        raise UserError(f"{described.architecture} takes only inputs of {described.size}")
+    return described.changed(size=size)
 
 
 def _stored_options(name: str) -> dict[str, Any]:
