@@ -33,11 +33,14 @@ def export(
     import torch
 
     from queuepretrain.formats.choice import format_named
+    from queuepretrain.formats.pieces.card import write_card
 
     model = _load_parts(run)
     with atomic(out) as folder, torch.no_grad():
         folder.mkdir()
-        difference = format_named(to).write(model, folder)
+        target = format_named(to)
+        difference = target.write(model, folder)
+        write_card(model, folder, target.library, target.usage(model))
         if not portable:
             fit_to_place(folder, out)
         files = sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file())

@@ -13,7 +13,7 @@ def fitted(image: Image.Image, size: tuple[int, int], preprocessing: Preprocessi
     height, width = size
     if not preprocessing.crops:
         return _resized(image, width, height, preprocessing)
-    wide, high = _before_cropping(image, size, preprocessing)
+    wide, high = size_before_cropping(image.size, size, preprocessing)
     left, top = _margin(wide - width, preprocessing), _margin(high - height, preprocessing)
     if wide * high <= MAX_RESIZED_INPUTS * width * height:
         return _resized(image, wide, high, preprocessing).crop((left, top, left + width, top + height))
@@ -34,12 +34,14 @@ def _resized(image: Image.Image, width: int, height: int, preprocessing: Preproc
     return Image.fromarray(resized.permute(1, 2, 0).numpy())
 
 
-def _before_cropping(image: Image.Image, size: tuple[int, int], preprocessing: Preprocessing) -> tuple[int, int]:
-    """The width and the height."""
+def size_before_cropping(
+    shape: tuple[int, int], size: tuple[int, int], preprocessing: Preprocessing
+) -> tuple[int, int]:
+    """Takes a picture's width and height, and gives them back resized."""
     high, wide = (round(side * preprocessing.zoom) for side in size)
     if not preprocessing.keeps_aspect:
         return wide, high
-    return max(wide, high * image.width // image.height), max(high, wide * image.height // image.width)
+    return max(wide, high * shape[0] // shape[1]), max(high, wide * shape[1] // shape[0])
 
 
 def _margin(spare: int, preprocessing: Preprocessing) -> int:

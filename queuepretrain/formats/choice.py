@@ -31,6 +31,10 @@ def format_named(name: FormatName) -> Format:
             from queuepretrain.formats.transformers import TransformersFormat
 
             return TransformersFormat()
+        case "sentence_transformers":
+            from queuepretrain.formats.sentence_transformers import SentenceTransformersFormat
+
+            return SentenceTransformersFormat()
         case "open_clip":
             from queuepretrain.formats.open_clip import OpenClipFormat
 

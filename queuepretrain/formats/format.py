@@ -42,6 +42,8 @@ ModelParts = EmbeddingParts | FinetunedParts
 class Format(ABC):
     """Every format is asked whether it recognises a folder, so each imports its slow libraries only to use them."""
 
+    library: str  # as the Hugging Face hub names it
+
     @abstractmethod
     def recognises(self, folder: Path) -> bool:
         """From its files alone. No two formats recognise the same folder."""
@@ -49,6 +51,10 @@ class Format(ABC):
     @abstractmethod
     def read(self, folder: Path, options: Options) -> ImageTower:
         """The image encoder, at its own input size and without a projection. `options` are `image.options`."""
+
+    @abstractmethod
+    def usage(self, model: ModelParts) -> str:
+        """For the card: how to open the export of `model`, in Markdown."""
 
     @abstractmethod
     def write(self, model: ModelParts, folder: Path) -> float:

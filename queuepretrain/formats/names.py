@@ -2,5 +2,6 @@
 
 from typing import Literal, get_args
 
-FormatName = Literal["model", "timm", "transformers", "open_clip", "onnx"]  # `model` is our own folder
+# `model` is our own folder.
+FormatName = Literal["model", "timm", "transformers", "sentence_transformers", "open_clip", "onnx"]
 FORMAT_NAMES: tuple[FormatName, ...] = get_args(FormatName)

@@ -22,6 +22,8 @@ def fit_to_place(folder: Path, place: Path) -> None:
 
     config = json.loads(path.read_bytes())
     text = config["model_cfg"]["text_cfg"]
+    if "hf_model_name" not in text:
+        return
     try:
         hf_hub_download(text["hf_model_name"], "config.json")
     except (OSError, ValueError):

@@ -2,7 +2,9 @@
 
 import copy
 import json
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 import timm
@@ -11,34 +13,52 @@ from torch import Tensor, nn
 
 from queuepretrain.config.schema import Options
 from queuepretrain.formats.format import FinetunedParts, Format, ModelParts
-from queuepretrain.formats.probes import compare, probe_images
+from queuepretrain.formats.pieces.probes import as_pixels, compare, probe_images
+from queuepretrain.formats.pieces.processor_files import write_image_processor
+from queuepretrain.formats.placing import OPEN_CLIP_CONFIG
+from queuepretrain.models.description import ImageDescription
 from queuepretrain.models.folder import save_weights
 from queuepretrain.models.heads.classifier import Classifier
 from queuepretrain.models.towers.image import ImageTower
 from queuepretrain.models.towers.timm_backbone import create_backbone
 
 CONFIG = "config.json"
+USAGE = """
+```python
+import timm
+
+model = timm.create_model(f"local-dir:{folder}", pretrained=True).eval()
+transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
+```
+"""
 
 
 class TimmFormat(Format):
+    library = "timm"
+
     def recognises(self, folder: Path) -> bool:
         """transformers' config has the same name, and `architectures` in place of `architecture`."""
-        return (folder / CONFIG).is_file() and b'"architecture"' in (folder / CONFIG).read_bytes()
+        is_timm = (folder / CONFIG).is_file() and b'"architecture"' in (folder / CONFIG).read_bytes()
+        return is_timm and not (folder / OPEN_CLIP_CONFIG).is_file()
 
     def read(self, folder: Path, options: Options) -> ImageTower:
         return ImageTower(*create_backbone(str(folder), True, None, options))
 
+    def usage(self, model: ModelParts) -> str:
+        return USAGE
+
     def write(self, model: ModelParts, folder: Path) -> float:
-        images, pixels = probe_images(model.image.size)
         if isinstance(model, FinetunedParts) and isinstance(model.network, Classifier) and _is_linear(model.network):
             write_backbone(model.image, folder, model.network.linear, model.description.classes)
-            ours = model.network(pixels)
+            ours: Callable[[Tensor], Tensor] = model.network
         else:
             write_backbone(model.image, folder)
-            ours = backbone_features(model.image, pixels)
+            ours = partial(backbone_features, model.image)
         reloaded = timm.create_model(f"local-dir:{folder}", pretrained=True).eval()
         transform = timm.data.create_transform(**timm.data.resolve_model_data_config(reloaded))
-        return compare("timm model", reloaded(torch.stack([transform(image) for image in images])), ours)
+        images, pixels = probe_images(model.image)
+        inputs = torch.stack([transform(image) for image in images])
+        return compare("timm model", reloaded(inputs), ours(as_pixels(model.image, inputs, pixels)))
 
 
 def write_backbone(tower: ImageTower, folder: Path, head: nn.Linear | None = None, classes: Sequence[str] = ()) -> None:
@@ -55,9 +75,9 @@ def write_backbone(tower: ImageTower, folder: Path, head: nn.Linear | None = Non
         "input_size": [3, *described.size],
         "mean": described.mean,
         "std": described.std,
-        "interpolation": "bicubic",
-        "crop_pct": 1.0,
-        "crop_mode": "squash",
+        "interpolation": described.preprocessing.filter,
+        "crop_pct": _crop_share(described),
+        "crop_mode": "center" if described.preprocessing.keeps_aspect else "squash",
         "num_classes": len(classes),
     }
     config = {
@@ -71,6 +91,20 @@ def write_backbone(tower: ImageTower, folder: Path, head: nn.Linear | None = Non
     folder.mkdir(exist_ok=True)
     (folder / CONFIG).write_text(json.dumps(config, indent=2), encoding="utf-8")
     save_weights(backbone.state_dict(), folder / "model.safetensors")
+
+
+def write_wrapped_backbone(tower: ImageTower, folder: Path) -> None:
+    """For transformers, which opens a timm folder as it is, and prefers an image processor of its own to timm's."""
+    write_backbone(tower, folder)
+    if tower.preprocessing.resizer == "transformers":
+        write_image_processor(tower.description, folder, "Bit")
+
+
+def _crop_share(described: ImageDescription) -> float:
+    """timm divides the input size by it and rounds down."""
+    side = described.size[0]
+    resized = round(side * described.preprocessing.zoom)
+    return side / resized if math.floor(side / (side / resized)) == resized else side / (resized + 0.5)
 
 
 def backbone_features(tower: ImageTower, pixels: Tensor) -> Tensor:

@@ -26,12 +26,15 @@ DESCRIPTION, WEIGHTS = "model.json", "model.safetensors"
 Network = TypeVar("Network", bound=nn.Module)
 
 
+def stored_text(description: Description) -> str:
+    return json.dumps({"format_version": format_version(description), **description.model_dump(mode="json")}, indent=2)
+
+
 def save_model(folder: Path, network: nn.Module, description: Description, files: Mapping[str, str | bytes]) -> None:
-    stored = {"format_version": format_version(description), **description.model_dump(mode="json")}
     with atomic(folder) as fresh:
         fresh.mkdir()
         save_weights(network.state_dict(), fresh / WEIGHTS)
-        for name, content in {**files, DESCRIPTION: json.dumps(stored, indent=2)}.items():
+        for name, content in {**files, DESCRIPTION: stored_text(description)}.items():
             (fresh / name).write_bytes(content.encode() if isinstance(content, str) else content)
 
 

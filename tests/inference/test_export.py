@@ -18,15 +18,16 @@ import torch
 import transformers
 from PIL import Image
 from safetensors.torch import load_file, save_file
+from sentence_transformers import SentenceTransformer
 from torch.nn import functional
 
 import queuepretrain as qp
 from queuepretrain.config.finetuning import EncoderConfig
 from queuepretrain.files import atomic, require_empty
 from queuepretrain.formats import timm as timm_format
-from queuepretrain.formats import tokenizer_files
 from queuepretrain.formats.choice import format_named, starting_encoder
 from queuepretrain.formats.names import FORMAT_NAMES
+from queuepretrain.formats.pieces import tokenizer_files
 
 STORED = Path(__file__).parents[1] / "stored_kinds_1"
 TEXTS = [
@@ -93,7 +94,7 @@ def test_one_format_recognises_each_export_and_it_names_no_path(moved, to):
     assert not [path for path in (moved / to).rglob("*.json") if str(moved.parent) in path.read_text()]
 
 
-@pytest.mark.parametrize("to", ["model", "timm", "transformers", "open_clip"])
+@pytest.mark.parametrize("to", ["model", "timm", "transformers", "sentence_transformers", "open_clip"])
 def test_an_export_starts_fine_tuning_with_the_same_encoder(moved, ours, to):
     tower = starting_encoder(str(moved / to), EncoderConfig())
     assert tower.description == ours.image_tower.description
@@ -130,6 +131,13 @@ def test_transformers_gives_our_vectors(moved, ours):
     saved = load_file(folder / "projections.safetensors")
     for side, expected in (("image", ours.encode_images(PICTURES)), ("text", ours.encode_texts(TEXTS))):
         assert_same(functional.normalize(features[side] @ saved[f"{side}.weight"].T + saved[f"{side}.bias"]), expected)
+
+
+def test_sentence_transformers_gives_our_vectors(moved, ours):
+    model = SentenceTransformer(str(moved / "sentence_transformers"))
+    for encode in (model.encode, model.encode_query, model.encode_document):
+        assert_same(encode(PICTURES), ours.encode_images(PICTURES))
+        assert_same(encode(TEXTS), ours.encode_texts(TEXTS))
 
 
 def assert_our_logits(model, transform, tokenizer, ours):
@@ -271,8 +279,8 @@ def test_a_full_disk_is_one_line_and_leaves_nothing(centred, moved, tmp_path, to
 def test_the_current_folder_is_filled_and_not_replaced(centred, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "lost+found").mkdir()
-    assert qp.export(centred, "timm", ".")["files"] == ["config.json", "model.safetensors"]
-    assert sorted(os.listdir()) == ["config.json", "lost+found", "model.safetensors"]
+    assert qp.export(centred, "timm", ".")["files"] == ["README.md", "config.json", "model.safetensors"]
+    assert sorted(os.listdir()) == ["README.md", "config.json", "lost+found", "model.safetensors"]
 
 
 def test_an_empty_folder_is_written_on_its_own_disk_and_survives_a_failure(tmp_path):

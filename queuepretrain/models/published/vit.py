@@ -20,6 +20,11 @@ TRANSFORMERS_KEYS = (  # of VitShape's fields
 )
 
 
+def mlp_ratio(width: int, hidden: int) -> float:
+    """timm and open_clip multiply it by the width and round down."""
+    return hidden / width if int(width * (hidden / width)) == hidden else (hidden + 0.5) / width
+
+
 class VitShape(NamedTuple):
     size: int
     patch: int
@@ -37,16 +42,13 @@ class VitShape(NamedTuple):
     def options(self, architecture: str) -> dict[str, Any]:
         if self.activation not in ACTIVATIONS:
             raise UnsupportedError(f"its image tower has the activation {self.activation}")
-        ratio = self.hidden / self.width
-        if int(self.width * ratio) != self.hidden:  # timm rounds down
-            ratio = (self.hidden + 0.5) / self.width
         options = {
             "img_size": [self.size, self.size],
             "patch_size": self.patch,
             "embed_dim": self.width,
             "depth": self.depth,
             "num_heads": self.heads,
-            "mlp_ratio": ratio,
+            "mlp_ratio": mlp_ratio(self.width, self.hidden),
             "act_layer": ACTIVATIONS[self.activation],
         }
         if architecture == CLIP and self.eps == CLIP_EPS:

@@ -1,0 +1,1 @@
+"""The parts that exports are put together from."""
