@@ -82,11 +82,20 @@ def test_masks_whose_meaning_is_unsure_are_refused(tmp_path, masks, suffix, mess
 
 
 def test_another_sets_masks_are_matched_to_the_classes_by_name(tmp_path):
-    write(mask_set(tmp_path / "a", OBJECT) / "_classes.csv", "0,road", "1,car")
-    write(mask_set(tmp_path / "b", 1 - OBJECT) / "_classes.csv", "0,car", "1,road")
+    write(mask_set(tmp_path / "a", OBJECT) / "_classes.csv", "Pixel Value, Class", "0, road", "1, car")
+    write(mask_set(tmp_path / "b", 1 - OBJECT) / "_classes.csv", "Class;Pixel Value;", '"car";0.0;', "road;1;")
     np.testing.assert_array_equal(
         read("segmentation", tmp_path / "a", val=tmp_path / "b").val.targets[0].indices(), OBJECT
     )
+
+
+def test_masks_are_read_before_polygons_and_never_as_a_class(tmp_path):
+    write(mask_set(tmp_path, OBJECT) / "labels/0.txt", "0 0 0 1 0 1 1")
+    for described in ("names: [a, b]", "names: [a, b]\ntrain: images"):
+        write(tmp_path / "data.yaml", described)
+        np.testing.assert_array_equal(read("segmentation", tmp_path).train.targets[0].indices(), OBJECT)
+    with pytest.raises(UserError, match="suits task=segmentation"):
+        read("classification", tmp_path)
 
 
 def coco_file(folder, change=None, **first_note):

@@ -22,7 +22,10 @@ def fold_labels(labels: Sequence[str]) -> list[str]:
     """Each label in the commonest spelling of those that differ from it only in letter case or Unicode form."""
     uses = Counter(labels)
     usual: dict[str, str] = {}
-    for label in sorted(uses, key=lambda name: (-uses[name], not unicodedata.is_normalized("NFC", name), name)):
+    # Of equals, the composed and the lower-case come first.
+    for label in sorted(
+        uses, key=lambda name: (uses[name], unicodedata.is_normalized("NFC", name), name), reverse=True
+    ):
         usual.setdefault(_key(label), label)
     spelling = {label: usual[_key(label)] for label in uses}
     return [spelling[label] for label in labels]
@@ -38,6 +41,15 @@ def classes_among(parts: Sequence[Sequence[str]], skips: Skips) -> list[str]:
     classes = sorted(set(folded))
     if untrained := sorted(set(classes) - set(folded[: len(parts[0])])):
         skips.note(f"only the validation part has the classes {', '.join(untrained)[:300]}")
+    return classes
+
+
+def joined_classes(lists: Sequence[Sequence[str] | None]) -> list[str]:
+    """The first part's own list, and after it any class that only a later part lists."""
+    classes = list(dict.fromkeys(lists[0] or []))
+    for later in lists[1:]:
+        known = set(map(_key, classes))
+        classes += [name for name in dict.fromkeys(later or []) if _key(name) not in known]
     return classes
 
 

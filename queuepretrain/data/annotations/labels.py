@@ -1,12 +1,19 @@
 """A label for each image, or a question and its answer, from any source of rows."""
 
+import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from queuepretrain.data import tables
-from queuepretrain.data.annotations.class_names import ClassNames, classes_among, refuse_several_labels, share_a_class
+from queuepretrain.data.annotations.class_names import (
+    ClassNames,
+    classes_among,
+    joined_classes,
+    refuse_several_labels,
+    share_a_class,
+)
 from queuepretrain.data.annotations.sets import Annotated, LabelSpace, Request
 from queuepretrain.data.refs import ImageFile
 from queuepretrain.data.sources.base import Source
@@ -46,6 +53,7 @@ def read_labels(request: Request) -> list[Annotated[int]]:
         request.skips.note("the part that would validate has none of the training part's classes, and is not used")
         del parts[1]
     if not request.space.classes:
+        _refuse_folders_of_masks(parts[0], request)
         _check_one_label_each(parts[0], request)
     classes = request.space.classes or _declared(parts) or classes_among([part.labels for part in parts], request.skips)
     names, found = ClassNames(classes), []
@@ -58,7 +66,13 @@ def read_labels(request: Request) -> list[Annotated[int]]:
 
 
 def _declared(parts: Sequence[Labelled]) -> list[str]:
-    return list(dict.fromkeys(name for part in parts for name in part.classes or [])) if parts[0].classes else []
+    return joined_classes([part.classes for part in parts]) if parts[0].classes else []
+
+
+def _refuse_folders_of_masks(part: Labelled, request: Request) -> None:
+    names = {label.lower() for label in set(part.labels)}
+    if names & {"images", "jpegimages"} and names & {"masks", "labels", "annotations", "segmentationclass"}:
+        raise UserError(f"{request.data} holds {', '.join(sorted(names))[:300]}, which suits task=segmentation")
 
 
 def _check_one_label_each(part: Labelled, request: Request) -> None:
@@ -92,13 +106,13 @@ def read_questions(request: Request) -> list[Annotated[Question]]:
 
 
 def _question_rows(source: Source) -> list[tuple[ImageFile, str, str]]:
-    """Those with all three cells. Answers that differ only in case or spacing are one answer."""
+    """Those with all three cells. Answers that differ only in case, spacing or Unicode form are one answer."""
     rows = source.rows()
     if not (rows.images and rows.texts and "label" in rows.cells):
         raise UserError(f"{source} has no questions: task=vqa takes a table of image, question and answer")
     if not all(isinstance(cell, str) for cell in [*rows.texts, *rows.cells["label"]]):
         raise UserError(f"{source}: a row must have one question and one answer, not a list")
-    answers = [" ".join(answer.lower().split()) for answer in rows.cells["label"]]
+    answers = [" ".join(unicodedata.normalize("NFC", answer).lower().split()) for answer in rows.cells["label"]]
     whole = [row for row in zip(rows.images, map(tables.clean_caption, rows.texts), answers, strict=True) if all(row)]
     if not whole:
         raise UserError(f"{source} has no row with an image, a question and an answer")

@@ -4,6 +4,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from queuepretrain.config.data import IMAGE_SUFFIXES
+from queuepretrain.data.annotations.class_names import joined_classes
 from queuepretrain.data.annotations.layouts.base import NoAnnotationsError, Parts, Reading
 from queuepretrain.data.annotations.layouts.choice import other_parts, recognise
 from queuepretrain.data.annotations.marks import Listing
@@ -91,7 +92,7 @@ def _whole(parts: Parts, skips: Skips) -> Listing:
     if not listings:
         raise NoAnnotationsError("no part of the set has annotations")
     entries = {entry.image: entry for listing in listings for entry in listing.images}
-    classes = list(dict.fromkeys(name for listing in listings for name in listing.classes or []))
+    classes = joined_classes([listing.classes for listing in listings])
     ordered = [entries[image] for image in sorted(entries, key=lambda image: Path(str(image)))]
     return Listing(ordered, classes or None, listings[0].legend)
 

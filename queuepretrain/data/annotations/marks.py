@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TypedDict
 
-from queuepretrain.data.annotations.class_names import classes_among
+from queuepretrain.data.annotations.class_names import classes_among, joined_classes
 from queuepretrain.data.annotations.geometry import Geometry
 from queuepretrain.data.annotations.legends import Legend
 from queuepretrain.data.refs import ImageFile
@@ -67,7 +67,7 @@ def frame_of(width: str | float | None, height: str | float | None) -> tuple[int
 def object_classes(listings: Sequence[Listing], skips: Skips) -> list[str]:
     """In the layout's own order, or else sorted."""
     if listings[0].classes:
-        return list(dict.fromkeys(name for listing in listings for name in listing.classes or []))
+        return joined_classes([listing.classes for listing in listings])
     return classes_among([[item.name for entry in part.images for item in entry.objects] for part in listings], skips)
 
 

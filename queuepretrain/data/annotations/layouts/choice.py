@@ -5,19 +5,32 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from queuepretrain.config.data import Data
-from queuepretrain.data.annotations.layouts.base import Found, Layout, Parts, Reading, files_in, folders_in
+from queuepretrain.data.annotations.layouts.base import (
+    Found,
+    Layout,
+    NoAnnotationsError,
+    Parts,
+    Reading,
+    files_in,
+    folders_in,
+)
 from queuepretrain.data.annotations.layouts.coco import find_coco
 from queuepretrain.data.annotations.layouts.cvat import find_cvat
 from queuepretrain.data.annotations.layouts.label_studio import find_label_studio
+from queuepretrain.data.annotations.layouts.mask_folders import NAME as MASK_FOLDERS
 from queuepretrain.data.annotations.layouts.mask_folders import find_mask_folders
 from queuepretrain.data.annotations.layouts.table import find_table, open_rows
 from queuepretrain.data.annotations.layouts.voc import find_voc
 from queuepretrain.data.annotations.layouts.yolo import find_yolo
+from queuepretrain.data.annotations.layouts.yolo_yaml import YAML_SUFFIXES
+from queuepretrain.data.annotations.marks import Listing
 from queuepretrain.data.layout.parts import Split, split_of, splits_among
 from queuepretrain.data.layout.walk import walk
+from queuepretrain.data.skips import Skips
 from queuepretrain.data.sources.collections import is_pattern
 from queuepretrain.errors import UserError
 
@@ -47,7 +60,7 @@ def recognise(data: Data, reading: Reading) -> Found:
     source = Path(os.path.abspath(data))
     found = _search(source, reading, MAX_DEPTH)
     if found is None:
-        raise UserError(f"{data} {_contents(source)}, and no layout of {EXPECTED[reading.masks]}")
+        raise _no_layout(source, reading)
     return found
 
 
@@ -55,9 +68,7 @@ def _search(source: Path, reading: Reading, depth: int) -> Found | None:
     each = (found for layout in LAYOUTS if (found := layout(source, reading)))
     if source.is_file():
         return next(each, None)
-    here = list(each)
-    if len(here) > 1:
-        here = _without_repeats(here)
+    here = _preferred(list(each), reading)
     if len(here) > 1:
         raise _several(source, here)
     if here or not depth:
@@ -74,10 +85,14 @@ def _search(source: Path, reading: Reading, depth: int) -> Found | None:
     return inner[0]._replace(is_piece=False) if inner else None
 
 
-def _without_repeats(found: list[Found]) -> list[Found]:
-    """A YAML file says which of its folder's files make the set."""
-    described = [one for one in found if one.place.suffix.lower() in (".yaml", ".yml")]
-    return described or found
+def _preferred(found: list[Found], reading: Reading) -> list[Found]:
+    """A YAML file says which of its folder's files make the set, and finished masks leave nothing to paint."""
+    described = [one for one in found if one.place.suffix.lower() in YAML_SUFFIXES]
+    preferred = described or [one for one in found if one.layout == MASK_FOLDERS] or found
+    for one in found:
+        if one not in preferred and not (described and one.layout == MASK_FOLDERS):
+            reading.skips.note(f"{one.place} ({one.layout}) is not read: name it to read it instead")
+    return preferred
 
 
 def _several(source: Path, found: Sequence[Found]) -> UserError:
@@ -86,7 +101,7 @@ def _several(source: Path, found: Sequence[Found]) -> UserError:
 
 
 def _from_part_folders(source: Path, splits: dict[str, Split], reading: Reading, depth: int) -> Found | None:
-    """train/, valid/ and test/, each a set of its own. One with no annotations is passed over."""
+    """train/, valid/ and test/, each a set of its own."""
     found: dict[Split, Found] = {}
     for name, split in splits.items():
         inner = _search(source / name, reading, depth)
@@ -98,7 +113,7 @@ def _from_part_folders(source: Path, splits: dict[str, Split], reading: Reading,
         return None
     if len({one.layout for one in found.values()}) > 1:
         raise _several(source, list(found.values()))
-    parts: Parts = {}
+    parts: Parts = {split: partial(_unrecognised, source / name, reading) for name, split in splits.items()}
     for split, inner in found.items():
         if split not in inner.parts and len(inner.parts) > 1:
             raise UserError(f"{inner.place} has parts of its own: name its folder in place of {source}")
@@ -127,6 +142,14 @@ def _siblings(piece: Path) -> Iterator[tuple[Split, Path]]:
                 if split and split != "train" and same_year and path.exists():
                     yield split, path
             return
+
+
+def _unrecognised(folder: Path, reading: Reading, skips: Skips) -> Listing:
+    raise _no_layout(folder, reading)
+
+
+def _no_layout(source: Path, reading: Reading) -> NoAnnotationsError:
+    return NoAnnotationsError(f"{source} {_contents(source)}, and no layout of {EXPECTED[reading.masks]}")
 
 
 def _contents(source: Path) -> str:

@@ -41,7 +41,7 @@ def json_files_of(source: Path) -> list[Path]:
 def find_coco(source: Path, reading: Reading) -> Found | None:
     files = json_files_of(source)
     if source.is_file():
-        if not files or ((mentions(source, "from_name") or mentions(source, "objects")) and not _is_coco(source)):
+        if not files or _is_another_layout(source):
             return None
         return Found(NAME, source, {None: partial(_read, source, reading)}, is_piece=True)
     # COCO's own folder also has captions, keypoints and stuff.
@@ -60,6 +60,11 @@ def _is_coco(file: Path) -> bool:
     return mentions(file, "images", "categories", "category_id")
 
 
+def _is_another_layout(file: Path) -> bool:
+    """Label Studio's, or a table. Any other file is read as COCO, so that its message can say what it lacks."""
+    return not _is_coco(file) and (mentions(file, "from_name") or mentions(file, "objects"))
+
+
 def _read(file: Path, reading: Reading, skips: Skips) -> Listing:
     try:
         coco = tables.read_json(file, reading.config.encoding)[0]
@@ -68,7 +73,8 @@ def _read(file: Path, reading: Reading, skips: Skips) -> Listing:
         categories = _by_id(sorted(coco["categories"], key=lambda category: int(category["id"])), "name", file)
         names = {key: str(category["name"]).strip() for key, category in categories.items()}
         frames = {key: frame_of(entry.get("width"), entry.get("height")) for key, entry in entries.items()}
-        paths = resolve_images([entry["file_name"] for entry in entries.values()], file, reading.config.image_root)
+        files = [entry["file_name"].strip() for entry in entries.values()]
+        paths = resolve_images(files, file, reading.config.image_root)
     except BROKEN as error:
         raise UserError(f"{file} is not a whole COCO instances file: {error!r}") from None
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from queuepretrain.config.data import IMAGE_SUFFIXES
 from queuepretrain.data import tables
-from queuepretrain.data.annotations.layouts.base import Parts, files_in, stem_of, subfolder
+from queuepretrain.data.annotations.layouts.base import NoAnnotationsError, Parts, files_in, stem_of, subfolder
 from queuepretrain.data.annotations.marks import Listing
 from queuepretrain.data.layout.parts import Split, split_files, split_of
 from queuepretrain.data.skips import Skips
@@ -95,6 +95,8 @@ def read_listed(file: Path, files: Sequence[str], read: ReadFiles, encoding: str
         else:
             skips.total += 1
             skips.add(f"{file} lists '{line[:200]}', which is not in the set")
+    if not found:
+        raise NoAnnotationsError(f"{file} lists no image of the set")
     return read(list(dict.fromkeys(found)), skips)
 
 

@@ -73,6 +73,8 @@ def _read_part(yaml: YoloYaml, split: Split, reading: Reading, skips: Skips) -> 
             images += images_under(subfolder(place, "images") or place)
         else:
             images += _listed(place, [yaml.file.parent], reading.config.encoding)
+    if not images:
+        raise NoAnnotationsError(f"{yaml.file}: there is no image in {', '.join(places)}")
     return _reader(yaml.file.parent, yaml, reading)(list(dict.fromkeys(images)), skips)
 
 
@@ -119,9 +121,10 @@ def _reader(folder: Path, yaml: YoloYaml | None, reading: Reading) -> ReadFiles:
 def _read_masks_or_labels(
     yaml: YoloYaml, names: dict[int, str], reading: Reading, images: Sequence[str], skips: Skips
 ) -> Listing:
-    if not yaml.masks_dir and any(label_files(images)):
-        return read_labels(names, yaml.has_keypoints, reading, images, skips)
     twin = cache(partial(twin_folder, name=yaml.masks_dir or "masks"))
+    folders = map(twin, {Path(image).parent for image in images})
+    if not (yaml.masks_dir or any(folder and folder.is_dir() for folder in folders)) and any(label_files(images)):
+        return read_labels(names, yaml.has_keypoints, reading, images, skips)
     return pair_masks(lambda image: twin(image.parent), yaml.legend, images, skips)
 
 
@@ -129,7 +132,7 @@ def _names_near(folder: Path, encoding: str) -> tuple[YoloYaml | None, dict[int,
     """From the nearest file of this set. A YAML file above the set counts only if it names this folder."""
     own = enclosing(folder, IMAGE_FOLDERS)
     for inner in [*own, *own[-1].parents[:2]]:
-        described = [yaml for yaml in yamls_in(inner, encoding) if yaml.names]
+        described = [yaml for yaml in yamls_in(inner, encoding, inner in own) if yaml.names]
         if inner not in own or len(described) > 1:
             described = [yaml for yaml in described if _covers(yaml, folder)] or (described if inner in own else [])
         if any(yaml.names != described[0].names for yaml in described):

@@ -89,11 +89,11 @@ def locate(name: str, bases: list[Path]) -> Path | None:
     return None
 
 
-def yamls_in(folder: Path, encoding: str) -> list[YoloYaml]:
+def yamls_in(folder: Path, encoding: str, is_in_the_set: bool = True) -> list[YoloYaml]:
     """Those that describe a set. Others hold a trainer's settings, or have nothing to do with it."""
     found = []
     for file in files_in(folder, *YAML_SUFFIXES):
-        if file.stem.lower() in ("data", "dataset"):
+        if is_in_the_set and file.stem.lower() in ("data", "dataset"):
             found.append(YoloYaml.read(file, encoding))
         else:
             with suppress(UserError):
