@@ -102,9 +102,11 @@ def read_parts(
     images, rows = distinct(train.images + (val.images if val else []))
     prints = Fingerprints.of(images, skips)
     skips.enforce_limit()
-    kept = np.ones(len(rows), bool)
-    kept[: len(train)] = prints.readable[rows[: len(train)]] & np.array(list(map(task.can_learn, train.targets)), bool)
-    train, rows = train.select(kept[: len(train)]), rows[kept]
+    learnable = np.array([task.can_learn(target) for target in train.targets], bool)
+    kept = prints.readable[rows[: len(train)]] & learnable
+    skips.leave_out("rows whose target is not among data.classes", int((~learnable).sum()))
+    rows = np.concatenate([rows[: len(train)][kept], rows[len(train) :]])
+    train = train.select(kept)
     if not train.images or (data.val and not val):
         raise UserError(f"{data.val if train.images else data.train} has no readable image")
     if len(train.classes) < task.fewest_classes:

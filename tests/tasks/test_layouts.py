@@ -170,6 +170,15 @@ def test_label_studios_coco_paths_are_found_by_name(tmp_path):
         assert_holds(read("detection", source).train, photos, "detection")
 
 
+def test_numbered_objects_in_a_table_take_the_typed_names(tmp_path):
+    save(tmp_path / "a.png", np.zeros((20, 20), np.uint8))
+    record = {"file_name": "a.png", "objects": [{"bbox": [1, 2, 3, 4], "category": 2}]}
+    write(tmp_path / "metadata.jsonl", json.dumps(record))
+    for typed in (None, NAMES):
+        train = read("detection", tmp_path, classes=typed).train
+        assert (train.classes, train.targets[0].labels.tolist()) == (typed or ["0", "1", "2"], [2])
+
+
 def test_turned_rectangles_give_the_box_around_them(tmp_path):
     save(tmp_path / "a.png", np.zeros((100, 200), np.uint8))
     value = {"x": 50, "y": 20, "width": 20, "height": 10, "rotation": 90, "rectanglelabels": ["bus"]}

@@ -78,15 +78,15 @@ def test_other_photos_or_swapped_folders_are_other_data(classifier, tmp_path):
 
 def test_a_stopped_run_of_format_1_keeps_the_split_that_it_made_of_all_parts(tmp_path):
     for row in range(24):
-        part = "train" if row < 16 else "valid"
+        part = "training" if row < 16 else "validation"
         save(tmp_path / f"set/images/{part}/{row:02}.png", np.full((32, 32), row, np.uint8))
         write(tmp_path / f"set/labels/{part}/{row:02}.txt", f"{row} .5 .5 .25 .25")
-    digest = ""  # as that version gave it
+    digest = "afa0b54cb94351f27356e5155e1eebf782c71ef41335f83dfd8bbe3f566bc81a"  # as that version gave it
     write(tmp_path / "run/run.json", json.dumps({"settings": {}, "data": digest}))
     write(tmp_path / "run/checkpoints/last.ckpt")
     splits = splits_of(tmp_path / "set", "detection", out=tmp_path / "run")
-    assert (splits.digest(), [Path(image).stem for image in splits.val.images]) == (digest,)
-    write(tmp_path / "set/labels/train/00.txt", "1 .5 .5 .25 .25")
+    assert (splits.digest(), [Path(image).stem for image in splits.val.images]) == (digest, ["12", "22"])
+    write(tmp_path / "set/labels/training/00.txt", "1 .5 .5 .25 .25")
     with pytest.raises(qp.UserError, match="other data"):
         splits_of(tmp_path / "set", "detection", out=tmp_path / "run")
 

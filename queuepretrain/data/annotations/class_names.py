@@ -23,9 +23,8 @@ def fold_labels(labels: Sequence[str]) -> list[str]:
     uses = Counter(labels)
     usual: dict[str, str] = {}
     # Of equals, the composed and the lower-case come first.
-    for label in sorted(
-        uses, key=lambda name: (uses[name], unicodedata.is_normalized("NFC", name), name), reverse=True
-    ):
+    ranked = sorted(uses, key=lambda name: (uses[name], unicodedata.is_normalized("NFC", name), name))
+    for label in reversed(ranked):
         usual.setdefault(_key(label), label)
     spelling = {label: usual[_key(label)] for label in uses}
     return [spelling[label] for label in labels]

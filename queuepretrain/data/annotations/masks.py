@@ -67,14 +67,16 @@ def _from_outlines(listings: Sequence[Listing], request: Request) -> list[Annota
 
 
 def _from_files(listings: Sequence[Listing], request: Request) -> list[Annotated[ClassMask]]:
-    parts = [
-        [(entry.image, MaskFile(entry.mask, geometry, listing.legend)) for entry, geometry in found if entry.mask]
-        for listing in listings
-        for found in [measured(listing, request.skips)]
-    ]
+    parts = []
+    for listing in listings:
+        found = measured(listing, request.skips)
+        parts.append([(entry.image, MaskFile(entry.mask, size, listing.legend)) for entry, size in found if entry.mask])
     census, legend = Census([mask for part in parts for _, mask in part]), listings[0].legend
     space = request.space
-    may_be_binary = space.mask_values == [0, WHITE] if space.mask_values else len(space.classes or "ab") == 2
+    if space.mask_values:
+        may_be_binary = space.mask_values == [0, WHITE]
+    else:
+        may_be_binary = not space.classes or len(space.classes) == 2
     is_binary = may_be_binary and space.ignore_index != WHITE and census.is_black_and_white()
     if census.jpeg and not is_binary:
         raise UserError(f"{census.jpeg}: JPEG changes a mask's values, so only black and white ones can be read")

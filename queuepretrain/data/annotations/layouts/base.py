@@ -66,6 +66,13 @@ def subfolder(folder: Path, *names: str) -> Path | None:
     return next((by_name[name] for name in names if name in by_name), None)
 
 
+def folder_within(root: Path, inner: Path) -> Path:
+    """`root / inner`, whose folders may be spelt in another case."""
+    for step in inner.parts:
+        root = root / step if (root / step).is_dir() else subfolder(root, step.lower()) or root / step
+    return root
+
+
 def images_under(folder: Path) -> list[str]:
     return with_suffix(walk(folder), IMAGE_SUFFIXES)
 

@@ -13,6 +13,7 @@ from queuepretrain.data.annotations.layouts.base import (
     Reading,
     enclosing,
     files_in,
+    folder_within,
     folders_in,
     images_under,
     stem_of,
@@ -106,13 +107,7 @@ def _from_masks_beside(folder: Path, reading: Reading) -> Found | None:
 
 
 def _reader(root: Path, images: Path, masks: Path, reading: Reading) -> ReadFiles:
-    @cache
-    def twin_of(folder: Path) -> Path:
-        twin = masks
-        for step in folder.relative_to(images).parts:
-            twin = twin / step if (twin / step).is_dir() else subfolder(twin, step.lower()) or twin / step
-        return twin
-
+    twin_of = cache(lambda folder: folder_within(masks, folder.relative_to(images)))
     return partial(pair_masks, lambda image: twin_of(image.parent), _legend_near(root, reading))
 
 

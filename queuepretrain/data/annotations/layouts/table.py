@@ -8,6 +8,7 @@ from queuepretrain.config.data import Data
 from queuepretrain.data import tables
 from queuepretrain.data.annotations.layouts.base import Found, NoAnnotationsError, Parts, Reading, files_in, subfolder
 from queuepretrain.data.annotations.layouts.coco import BROKEN
+from queuepretrain.data.annotations.layouts.yolo_labels import MAX_CLASSES
 from queuepretrain.data.annotations.marks import Listing, Marked, MarkedImage
 from queuepretrain.data.skips import Skips
 from queuepretrain.data.sources.base import Source
@@ -33,7 +34,7 @@ def find_table(source: Path, reading: Reading) -> Found | None:
 def open_rows(data: Data, reading: Reading) -> Found:
     """Also for what is not a path on this machine: a pattern, a URL, or records in memory."""
     source = open_source(data, reading.config, reading.skips, _columns(reading))
-    parts: Parts = {split: partial(_read, part, reading.masks) for split, part in source.splits().items()}
+    parts: Parts = {split: partial(_read, part, reading) for split, part in source.splits().items()}
     return Found(source.layout, Path(str(source)), parts)
 
 
@@ -46,8 +47,9 @@ def _columns(reading: Reading) -> list[tables.Column]:
     return [tables.image_column(reading.config.image_column), target]
 
 
-def _read(source: Source, masks: bool, skips: Skips) -> Listing:
-    rows, images = source.rows(), []
+def _read(source: Source, reading: Reading, skips: Skips) -> Listing:
+    rows, masks, images = source.rows(), reading.masks, []
+    classes = rows.classes or reading.classes
     for number, (image, cell) in enumerate(zip(rows.images or [], rows.cells["label"], strict=True), 1):
         where = f"{source}, row {number}"
         if not image or (masks and not cell):
@@ -56,15 +58,15 @@ def _read(source: Source, masks: bool, skips: Skips) -> Listing:
             images.append(MarkedImage(image, where, mask=cell))
         else:
             try:
-                images.append(MarkedImage(image, where, _objects(cell, rows.classes)))
+                images.append(MarkedImage(image, where, _objects(cell, classes)))
             except BROKEN:
                 raise UserError(f"{where}: `objects` must hold a `bbox` and a `category` for each object") from None
     names = {item.name for image in images for item in image.objects}
     if not (images if masks else names):
         raise NoAnnotationsError(f"{source} has no annotations")
-    if not rows.classes and names and all(name.isdecimal() for name in names):
-        return Listing(images, sorted(names, key=int))
-    return Listing(images, None if masks else rows.classes)
+    if not classes and names and all(name.isdecimal() and int(name) < MAX_CLASSES for name in names):
+        classes = [str(number) for number in range(max(map(int, names)) + 1)]  # each stays at its own index
+    return Listing(images, classes)
 
 
 def _objects(cell: Any, classes: list[str] | None) -> list[Marked]:
@@ -75,7 +77,8 @@ def _objects(cell: Any, classes: list[str] | None) -> list[Marked]:
     objects = []
     for item in cell or []:
         label = item[next((key for key in LABEL_KEYS if key in item), LABEL_KEYS[0])]
-        name = classes[label] if classes and isinstance(label, int) else str(label).strip()
+        is_index = isinstance(label, int) and 0 <= label < len(classes or [])
+        name = classes[label] if classes and is_index else str(label).strip()
         left, top, width, height = map(float, item["bbox"])
         objects.append(Marked(name, [left, top, left + width, top + height]))
     return objects

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from queuepretrain.data import tables
-from queuepretrain.data.annotations.layouts.base import NoAnnotationsError, Reading, files_in, stem_of, subfolder
+from queuepretrain.data.annotations.layouts.base import NoAnnotationsError, Reading, files_in, folder_within, stem_of
 from queuepretrain.data.annotations.marks import Listing, Marked, MarkedImage
 from queuepretrain.data.skips import Skips
 from queuepretrain.errors import UserError
@@ -28,10 +28,7 @@ def twin_folder(folder: Path, name: str) -> Path | None:
     """`labels/train` for `images/train`: the last `images` in the path becomes `name`."""
     for inner in (folder, *folder.parents):
         if inner.name.lower() in IMAGE_FOLDERS:
-            twin = subfolder(inner.parent, name.lower()) or inner.parent / name
-            for step in folder.relative_to(inner).parts:
-                twin = twin / step if (twin / step).is_dir() else subfolder(twin, step.lower()) or twin / step
-            return twin
+            return folder_within(inner.parent, name / folder.relative_to(inner))
     return None
 
 
