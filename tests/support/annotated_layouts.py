@@ -147,6 +147,13 @@ def coco_from_cvat(root, parts):
     return [root]
 
 
+def coco_in_one_file(root, parts):
+    for name, photo in each(parts):
+        photo.save(root / "images" / name)
+    renamed = [photo._replace(stem=f"{name}/{photo.stem}") for name, photo in each(parts)]
+    return [root, write(root / "all.json", json.dumps(coco_of(renamed)))]
+
+
 def coco_from_roboflow(root, parts):
     for name, photo in each(parts):
         photo.save(root / name)
@@ -338,6 +345,6 @@ def class_folders(root, parts):
 
 
 BOTH = [coco_own_folder, coco_from_cvat, coco_from_roboflow, cvat_xml, label_studio, voc_devkit, hub_parquet]
-BOTH += [yolo_folders, yolo_from_roboflow, yolo_with_lists_of_folders, yolo_with_text_lists]
+BOTH += [coco_in_one_file, yolo_folders, yolo_from_roboflow, yolo_with_lists_of_folders, yolo_with_text_lists]
 BOXES = [*BOTH, voc_from_roboflow, voc_with_part_folders, yolo_from_cvat, hub_image_folder]
 MASKS = [*BOTH, yolo_with_masks, parts_below_masks, parts_above_masks, parts_in_the_names_of_masks, masks_from_roboflow]

@@ -68,6 +68,22 @@ def test_a_test_part_is_never_trained_on(tmp_path):
     assert_holds(read("detection", tmp_path / "b/Images/test").train, parts["test"], "detection")
 
 
+def test_a_lone_test_folder_among_others_is_still_a_test_part(tmp_path):
+    layouts.voc_from_roboflow(tmp_path, random_set(0, ["test"]))
+    write(tmp_path / "notes/read_me.md")
+    with pytest.raises(UserError, match="no training part, only test"):
+        read("detection", tmp_path)
+
+
+def test_a_yaml_that_validates_on_its_training_images_has_no_validation_part(tmp_path):
+    parts = random_set(0, ["Train"])
+    layouts.yolo_folders(tmp_path, parts)
+    write(tmp_path / "Train.txt", *(f"data/Images/Train/{photo.stem}.png" for photo in parts["Train"]))
+    splits = read("detection", write_yaml(tmp_path / "data.yaml", Train="Train.txt", val="Images/Train", test=None))
+    assert_holds(splits.train, parts["Train"], "detection")
+    assert splits.val is None
+
+
 def test_a_part_without_annotations_is_passed_over(tmp_path):
     layouts.yolo_from_roboflow(tmp_path, random_set(0))
     shutil.rmtree(tmp_path / "val")

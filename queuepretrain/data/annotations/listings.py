@@ -92,6 +92,8 @@ def _whole(parts: Parts, skips: Skips) -> Listing:
     if not listings:
         raise NoAnnotationsError("no part of the set has annotations")
     entries = {entry.image: entry for listing in listings for entry in listing.images}
+    if len(listings[-1].images) == len(entries):  # those in no part come last, and may be all
+        return listings[-1]
     classes = joined_classes([listing.classes for listing in listings])
     ordered = [entries[image] for image in sorted(entries, key=lambda image: Path(str(image)))]
     return Listing(ordered, classes or None, listings[0].legend)

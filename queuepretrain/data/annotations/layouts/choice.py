@@ -79,10 +79,12 @@ def _search(source: Path, reading: Reading, depth: int) -> Found | None:
         return _from_part_folders(source, splits, reading, depth - 1)
     if len(folders) > MAX_FOLDERS_SEARCHED:
         return None
-    inner = [found for folder in folders if (found := _search(folder, reading, depth - 1))]
+    inner = {folder.name: found for folder in folders if (found := _search(folder, reading, depth - 1))}
     if len(inner) > 1:
-        raise _several(source, inner)
-    return inner[0]._replace(is_piece=False) if inner else None
+        raise _several(source, list(inner.values()))
+    if splits := splits_among(inner):
+        return _from_part_folders(source, splits, reading, depth - 1)
+    return next((found._replace(is_piece=False) for found in inner.values()), None)
 
 
 def _preferred(found: list[Found], reading: Reading) -> list[Found]:

@@ -1,6 +1,7 @@
 """COCO: a .json file of images, categories and annotations for each part."""
 
 import mmap
+import os
 from collections import defaultdict
 from functools import partial
 from pathlib import Path
@@ -9,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from queuepretrain.data import tables
-from queuepretrain.data.annotations.layouts.base import Found, NoAnnotationsError, Reading, files_in, subfolder
+from queuepretrain.data.annotations.layouts.base import Found, NoAnnotationsError, Parts, Reading, files_in, subfolder
 from queuepretrain.data.annotations.marks import Listing, Marked, MarkedImage, Outline, box_around, frame_of
 from queuepretrain.data.layout.image_paths import resolve_images
-from queuepretrain.data.layout.parts import split_named_files
+from queuepretrain.data.layout.parts import split_files, split_named_files, split_of
 from queuepretrain.data.skips import Skips
 from queuepretrain.errors import UserError
 
@@ -43,17 +44,34 @@ def find_coco(source: Path, reading: Reading) -> Found | None:
     if source.is_file():
         if not files or _is_another_layout(source):
             return None
-        return Found(NAME, source, {None: partial(_read, source, reading)}, is_piece=True)
+        return Found(NAME, source, _parts_in(source, reading), is_piece=True)
     # COCO's own folder also has captions, keypoints and stuff.
     instances = [file for file in files if file.name.lower().startswith("instances")]
     files = [file for file in instances or files if _is_coco(file)]
     if not files:
         return None
+    if len(files) == 1 and not split_of(files[0].stem):
+        return Found(NAME, files[0], _parts_in(files[0], reading))
     by_split = split_named_files([str(file) for file in files])
     for own in by_split.values():
         if len(own) > 1:
             raise UserError(f"{source} has several COCO files for one part: name {own[0]} or {own[1]}")
     return Found(NAME, files[0], {split: partial(_read, Path(own[0]), reading) for split, own in by_split.items()})
+
+
+def _parts_in(file: Path, reading: Reading) -> Parts:
+    """One file may list the images of train/ and of val/, unless it is itself named as a part."""
+    if split_of(file.stem) or split_of(file.parent.name, alone=True):
+        return {None: partial(_read, file, reading)}
+    whole = _read(file, reading, reading.skips)
+    paths = [str(entry.image) for entry in whole.images if entry.image]
+    by_split = split_files(paths, os.path.commonpath(paths)) if len(set(paths)) > 1 else {}
+    parts: Parts = {split: partial(_among, whole, set(own)) for split, own in by_split.items() if split}
+    return parts | {None: lambda _: whole}
+
+
+def _among(whole: Listing, images: set[str], skips: Skips) -> Listing:
+    return whole._replace(images=[entry for entry in whole.images if entry.image in images])
 
 
 def _is_coco(file: Path) -> bool:
