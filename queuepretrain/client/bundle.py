@@ -97,7 +97,9 @@ class Bundle(Archive):
                 train, val = training_and_validation(source, key == "data.train")
                 parts = {"train": train, "val": val} if val else {"train": train}
             shards = [shard.location for part in parts.values() for shard in part.shards()]
-            is_whole = all(part.shards() for part in parts.values()) and not any(map(remote.is_url, shards))
+            is_whole = all(part.shards() for part in parts.values()) and all(
+                name.endswith(".tar") and not remote.is_url(name) for name in shards
+            )
             if is_whole and columns[1].role == "text" and task is None:
                 return self._add_shards(name, parts)
             return self._add_rows(f"{name}.jsonl", parts, columns)

@@ -9,16 +9,19 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from queuepretrain.config.data import PairDataConfig
+from queuepretrain.config.data import PairDataConfig, ReadConfig, as_source
 from queuepretrain.config.loader import validate
 from queuepretrain.config.pretraining import ClickConfig
 from queuepretrain.data import remote
 from queuepretrain.data.boundary import is_allowed
+from queuepretrain.data.fingerprints import Fingerprints
 from queuepretrain.data.holdout import TrainedOn, held_out_by_position
 from queuepretrain.data.refs import ImageFile, ShardMember
 from queuepretrain.data.shards.stream import shard_mark
 from queuepretrain.data.skips import Skips
+from queuepretrain.data.sources.captions import read_rows
 from queuepretrain.data.sources.training import Format1, TrainingSets, read_sets
+from queuepretrain.data.tables.parquet import ParquetCell
 from queuepretrain.errors import UserError
 
 log = logging.getLogger(__name__)
@@ -102,21 +105,37 @@ def _read_again(begun: dict[str, Any]) -> TrainedOn:
     def section(name: str) -> dict[str, Any]:
         return {key.partition(".")[2]: value for key, value in settings.items() if key.startswith(f"{name}.")}
 
+    init = settings["init"]
+    earlier = trained_on(None if init == settings["out"] else init)
+    if "task" in settings:
+        reading = validate(
+            ReadConfig, {key: settings[f"data.{key}"] for key in ("image_column", "image_root", "encoding")}
+        )
+        images = read_rows(as_source(settings["data.train"]), reading, Skips(quiet=True)).images or []
+        return earlier.plus(Fingerprints.of(images, Skips(quiet=True)).marks)
     data = validate(PairDataConfig, section("data"))
     clicks = validate(ClickConfig, section("clicks")) if settings["objective"] == "clicks" else None
     sets = sets_of_format_1(data, clicks, begun["data"], Skips(quiet=True))
     everything = data.model_copy(update={"val": None})
     sets = sets or read_sets(everything, clicks, Skips(quiet=True), Format1(True, True))
-    earlier = settings["init"] if settings["init"] != settings["out"] else None
-    return sets.added_to(trained_on(earlier))
+    return sets.added_to(earlier)
 
 
 def seen_in(record: TrainedOn, images: Sequence[ImageFile], marks: np.ndarray) -> np.ndarray:
     """A flag for each image: whether the model was trained on it, or on a stream of the shard that it lies in."""
     seen = np.isin(marks, record.images)
     if len(record.shards):
-        shards = {image.shard for image in images if isinstance(image, ShardMember)}
-        streamed = {shard for shard in shards if shard_mark(shard, remote.size_of(shard)) in record.shards}
-        inside = np.array([isinstance(image, ShardMember) and image.shard in streamed for image in images], bool)
+        homes = [_shard_of(image) for image in images]
+        streamed = {home for home in set(homes) if home and shard_mark(home, remote.size_of(home)) in record.shards}
+        inside = np.array([home in streamed for home in homes], bool)
         seen |= inside & ~np.isin(marks, record.spared)
     return seen
+
+
+def _shard_of(image: ImageFile) -> str | None:
+    match image:
+        case ShardMember():
+            return image.shard
+        case ParquetCell():
+            return image.group.location
+    return None

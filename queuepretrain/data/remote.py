@@ -100,7 +100,9 @@ def cache_folder() -> Path:
         parent = ON_DISK if "TMPDIR" not in os.environ and os.access(ON_DISK, os.W_OK) else None
         os.environ[CACHE_VARIABLE] = tempfile.mkdtemp(prefix="queuepretrain-shards-", dir=parent)
         atexit.register(shutil.rmtree, os.environ[CACHE_VARIABLE], ignore_errors=True)
-    return Path(os.environ[CACHE_VARIABLE])
+    folder = Path(os.environ[CACHE_VARIABLE])
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
 
 
 def open_cached(key: str, suffix: str, make: Callable[[Path], object]) -> BinaryIO:

@@ -11,7 +11,7 @@ from queuepretrain.data.batching.order import Mixture, Part, rows_of_step
 from queuepretrain.data.batching.pixel_cache import PixelCache
 from queuepretrain.data.clicks.links import Links
 from queuepretrain.data.pairs import Pairs
-from queuepretrain.data.refs import ImageBytes
+from queuepretrain.data.refs import ImageBytes, open_bytes
 from queuepretrain.data.shards.stream import ShardStream
 from queuepretrain.data.skips import Problem
 from queuepretrain.data.tokenizer import Tokenizer
@@ -64,8 +64,9 @@ class PairBatches:
             member, caption = self.stream.sample(row - len(self.pairs), problems, step)
             if not caption:
                 return None
-            file = ImageBytes(str(member), member.read())
-            if (member.known or file.fingerprint()) in self.stream.unseen:
+            with open_bytes(member) as stored:
+                file = ImageBytes(str(member), stored.read())
+            if (getattr(member, "known", 0) or file.fingerprint()) in self.stream.unseen:
                 return None
             return self.pixels.load(file, self.pixels.size), caption, (_id(file.content), _id(caption.encode()))
         image, text = ids = self.pairs.rows[row].tolist()

@@ -11,8 +11,9 @@ from typing import Any, BinaryIO, NamedTuple
 
 from queuepretrain.config.data import MEDIA_SUFFIXES
 from queuepretrain.data import remote
-from queuepretrain.data.refs import ShardMember
+from queuepretrain.data.refs import ImageFile, ShardMember
 from queuepretrain.data.tables.columns import EVERY_OTHER, Column, Table, simplify
+from queuepretrain.data.tables.parquet import read_parquet
 from queuepretrain.data.tables.records import table_of_records
 from queuepretrain.data.tables.text import decoding_errors
 from queuepretrain.errors import UserError
@@ -38,11 +39,17 @@ class ShardIndex(NamedTuple):
     problem: tuple[str, int] | None  # what is wrong, and the samples lost to it
 
     @property
-    def images(self) -> list[ShardMember]:
+    def images(self) -> list[ImageFile]:
         return self.table["image"]
 
 
+def is_parquet(shard: Shard) -> bool:
+    return remote.shown(shard.location).lower().endswith(".parquet")
+
+
 def index_shard(shard: Shard, columns: Sequence[Column], encoding: str) -> ShardIndex:
+    if is_parquet(shard):
+        return ShardIndex(read_parquet(shard.location, columns, streamed=True), Counter(), None)
     name = remote.shown(shard.location)
     table: Table = {"image": []}
     kinds = Counter[str]()

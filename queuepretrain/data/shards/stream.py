@@ -14,16 +14,17 @@ from queuepretrain.data import remote
 from queuepretrain.data.fingerprints import Fingerprints
 from queuepretrain.data.holdout import MAX_HELD_OUT_IMAGES, MIN_HELD_OUT_IMAGES, warn_of_nothing_unseen
 from queuepretrain.data.pairs import Pairs
-from queuepretrain.data.refs import HEAD_BYTES, ImageFile, ShardMember, fingerprint_of_bytes
+from queuepretrain.data.refs import HEAD_BYTES, ImageFile, fingerprint_of_bytes
 from queuepretrain.data.shards.finding import FINGERPRINTS
-from queuepretrain.data.shards.index import Shard, ShardIndex, index_shard
+from queuepretrain.data.shards.index import Shard, ShardIndex, index_shard, is_parquet
 from queuepretrain.data.skips import Problem, Skips
-from queuepretrain.data.tables import Column
+from queuepretrain.data.tables import Column, parquet
 from queuepretrain.data.tables.text import clean_caption
 from queuepretrain.errors import UserError
 
 WINDOW = 4  # shards whose samples are shuffled together
 HEAD_SAMPLES = 8192
+MAX_UNPACKED_BYTES = 20 * 2**30
 MAX_LISTED_SAMPLES = 5_000_000  # a model's record lists a larger stream's shards, and not their images
 
 Seen = Callable[[Sequence[ImageFile], np.ndarray], np.ndarray]  # images and their fingerprints -> flags
@@ -34,6 +35,22 @@ def shard_mark(location: str, size: int | None) -> int:
     with suppress(FileNotFoundError):
         return fingerprint_of_bytes(f"{size}:".encode() + remote.read_start(location, HEAD_BYTES - 32))
     return 0
+
+
+def worth_streaming(shards: list[Shard]) -> list[Shard]:
+    """Parquet files with their counts, if they hold more images than should be unpacked at once. Tar shards pass."""
+    if not any(map(is_parquet, shards)):
+        return shards
+    locations = [shard.location for shard in shards]
+    if len(shards) <= 2 * WINDOW or not all(map(is_parquet, shards)) or locations[0].startswith("http"):
+        return []
+    with ThreadPoolExecutor(16) as pool:
+        if sum(size or 0 for size in pool.map(remote.size_of, locations)) <= MAX_UNPACKED_BYTES:
+            return []
+        footers = list(pool.map(parquet.footer, locations))
+    if not any(parquet.holds_bytes(field.type) for field in footers[0][0]):
+        return []
+    return [Shard(location, rows) for location, (_, rows) in zip(locations, footers, strict=True)]
 
 
 class ShardStream:
@@ -122,7 +139,7 @@ class ShardStream:
         number = int(np.searchsorted(ends, place, "right"))
         return int(_window_rows(self, seed, epoch, number)[place - (ends[number - 1] if number else 0)])
 
-    def sample(self, row: int, problems: list[Problem], turn: int = 0) -> tuple[ShardMember, str]:
+    def sample(self, row: int, problems: list[Problem], turn: int = 0) -> tuple[ImageFile, str]:
         """`turn` picks among a sample's captions. Where a shard holds less than was recorded, others stand in."""
         number = int(np.searchsorted(self.starts, row, "right")) - 1
         for shard in (self.shards[(number + later) % len(self.shards)] for later in range(len(self.shards))):
@@ -134,7 +151,8 @@ class ShardStream:
                 cell = index.table["text"][place] if "text" in index.table else ""
                 if isinstance(cell, list):
                     cell = str(cell[turn % len(cell)]) if cell else ""
-                return index.images[place], clean_caption(cell)
+                image = index.images[place]
+                return image, "" if isinstance(image, str) else clean_caption(cell)  # a str: a cell with no bytes
         raise UserError(f"no shard can be read. {problems[0][0] if problems else ''}")
 
 

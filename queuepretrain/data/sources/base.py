@@ -128,6 +128,10 @@ class Source(ABC):
         """The shards that it consists of, if it can be streamed."""
         return []
 
+    def has_only_labels(self) -> bool:
+        """Whether, if it has no captions, they cannot be hiding under an unusual name."""
+        return False
+
     def extent(self) -> str:
         """How much it holds, as far as is known without reading on."""
         return self.name
@@ -175,7 +179,7 @@ class Joined(Source):
     def __init__(self, name: object, members: Sequence[tuple[Split | None, Source]]) -> None:
         super().__init__(name, members[0][1].reading)
         self.members = members
-        self.layout = " and ".join(dict.fromkeys(source.layout for _, source in members))
+        self.layout = members[0][1].layout
 
     @classmethod
     def of(cls, name: object, sources: Sequence[Source]) -> Source:
@@ -183,9 +187,12 @@ class Joined(Source):
 
     def splits(self) -> Mapping[Split | None, Source]:
         found: dict[Split | None, list[Source]] = defaultdict(list)
+        is_one_part = len({split for split, _ in self.members}) == 1  # the hub may file a whole set under `test`
         for split, source in self.members:
-            for own, part in ({split: source} if split else source.splits()).items():
+            inner = source.splits() if is_one_part or not split else {}
+            for own, part in (inner if set(inner) - {None} or not split else {split: source}).items():
                 found[own].append(part)
+        self.layout = " and ".join(dict.fromkeys(source.layout for _, source in self.members))
         return {split: Joined.of(self.name, parts) for split, parts in found.items()}
 
     def rows(self) -> Rows:

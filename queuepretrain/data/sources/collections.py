@@ -83,7 +83,7 @@ def open_remote_folder(url: str, reading: Reading, open_file: Opener) -> Source:
     raise UserError(f"{remote.shown(url)}: a URL must name Parquet files, .tar shards, or a folder of `data pack`")
 
 
-def _joined(name: object, files: list[str], root: str, reading: Reading, open_file: Opener) -> Source:
+def _joined(name: object, files: list[str], root: str, reading: Reading, open_file: Opener) -> Joined:
     members = []
     for split, own in split_by_place(files, root).items():
         folders = sorted({os.path.dirname(file) for file in own if split_of(os.path.basename(file))})
@@ -114,16 +114,29 @@ def open_folder(folder: Path, reading: Reading, open_file: Opener) -> Source:
     if not own and (shards := _shards_among(folder, files, images, bool(captions))):
         count_unread(files, set(with_suffix(files, (".tar", *SHARD_NOTES))), reading.skips)
         return ShardSet(folder, counted(shards), reading, str(folder))
-    covers_images = bool(images) and (bool(captions) or reading.takes_everything)
-    chosen = own or ([] if covers_images else _tables_among(folder, files, images, reading))
+    covers_images = bool(images) and (2 * len(captions) > len(images) or reading.takes_everything)
+    chosen = own or ([] if covers_images else _tables_among(folder, files, images, bool(captions), reading))
     if chosen:
         count_unread(files, {*chosen, *images}, reading.skips)
-        return _joined(folder, chosen, str(folder), reading, open_file)
+        source = _joined(folder, chosen, str(folder), reading, open_file)
+        if images:
+            _count_unnamed(images, source)
+        return source
     if not images:
         kinds = ", ".join(sorted({Path(file).suffix for file in files} - {""})[:10])
         raise UserError(f"{folder} holds no images, shards or table" + (f": it has {kinds} files" if kinds else ""))
     count_unread(files, {*images, *captions.values()}, reading.skips)
     return ImageFiles(folder, images, captions, reading)
+
+
+def _count_unnamed(images: list[str], source: Joined) -> None:
+    named: set[object] = set()
+    for _, table in source.members:
+        for column in source.reading.columns:
+            if column.kind == "image":
+                named.update(table.rows().cells.get(column.role, ()))
+    unnamed = [image for image in images if image not in named and os.path.dirname(image) not in named]
+    source.reading.skips.leave_out("images that no table names", len(unnamed))
 
 
 def _shards_among(folder: Path, files: list[str], images: list[str], captioned: bool) -> list[str]:
@@ -143,7 +156,7 @@ def _shards_among(folder: Path, files: list[str], images: list[str], captioned: 
     )
 
 
-def _tables_among(folder: Path, files: list[str], images: list[str], reading: Reading) -> list[str]:
+def _tables_among(folder: Path, files: list[str], images: list[str], captioned: bool, reading: Reading) -> list[str]:
     """Those with the wanted columns, if they make one set: they are named after parts, or are pieces of one table."""
     stems = {image.rpartition(".")[0] for image in images}
     found = [
@@ -157,7 +170,8 @@ def _tables_among(folder: Path, files: list[str], images: list[str], reading: Re
     tried = found if len(found) <= MAX_TABLES_TRIED else with_suffix(found, (".parquet",))
     verdicts = {file: _has_columns(file, reading) for file in tried}
     if not any(verdicts.values()):
-        _explain([file for file in tried if os.path.dirname(file) == str(folder) or not images], images, reading)
+        if not captioned:
+            _explain([file for file in tried if os.path.dirname(file) == str(folder) or not images], images, reading)
         return []
     # A table that cannot be read may be the data, so it counts, and reading it will say what is wrong.
     fitting = [file for file, fits in verdicts.items() if fits is not False]

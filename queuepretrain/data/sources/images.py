@@ -8,7 +8,10 @@ from pathlib import Path
 from queuepretrain.data import tables
 from queuepretrain.data.layout.parts import Split, split_files, split_folders
 from queuepretrain.data.sources.base import Reading, Rows, Source
+from queuepretrain.errors import UserError
 
+IMAGE_FOLDERS = {"images", "image", "img", "imgs", "jpegimages"}
+MASK_FOLDERS = {"masks", "mask", "labels", "annotations", "segmentationclass"}
 CAPTION_SUFFIXES = (".txt", ".TXT", ".caption")
 
 
@@ -39,6 +42,9 @@ class ImageFiles(Source):
     def rows(self) -> Rows:
         return self.rows_of(self.images)
 
+    def has_only_labels(self) -> bool:
+        return True
+
     def rows_of(self, images: list[str]) -> Rows:
         cells: tables.Table = {"image": list(images)}
         if self.reading.wants("text"):
@@ -66,7 +72,11 @@ class ImageFiles(Source):
             names[folder] = [name for name in own if name not in doubled]
         while any(len(steps) > 1 for steps in names.values()) and len({s[0] for s in names.values() if s}) == 1:
             names = {folder: steps[1:] for folder, steps in names.items()}
-        return {folder: steps[0] if steps else "" for folder, steps in names.items()}
+        labels = {folder: steps[0] if steps else "" for folder, steps in names.items()}
+        found = {label.lower() for label in labels.values()}
+        if found & IMAGE_FOLDERS and found & MASK_FOLDERS:
+            raise UserError(f"{self.root} holds images and their masks, and no class folders: use task=segmentation")
+        return labels
 
 
 class _Part(Source):

@@ -56,6 +56,9 @@ class ShardSet(Source):
     def shards(self) -> list[Shard]:
         return self._shards
 
+    def has_only_labels(self) -> bool:
+        return bool(lines_near(self._shards[0].location, "classnames.txt", self.reading.config.encoding))
+
     def extent(self) -> str:
         return f"{len(self._shards)} shards"
 

@@ -1,5 +1,6 @@
 """A table with a row for each image or caption."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -7,9 +8,10 @@ from queuepretrain.config.data import Data
 from queuepretrain.data import remote, tables
 from queuepretrain.data.fingerprints import first_copies
 from queuepretrain.data.layout.image_paths import resolve_images
-from queuepretrain.data.layout.parts import split_folders
+from queuepretrain.data.layout.parts import Split, split_folders
+from queuepretrain.data.shards.index import Shard
 from queuepretrain.data.sources.base import SPLIT_COLUMN, Listed, Reading, Rows, Source
-from queuepretrain.data.tables.parquet import CLASSES, read_parquet
+from queuepretrain.data.tables.parquet import CLASSES, footer, read_parquet
 from queuepretrain.errors import UserError
 
 
@@ -41,6 +43,14 @@ class TableFile(Listed):
         if isinstance(data, str):
             return cls(data, reading) if tables.suffix_of(remote.shown(data)) == ".parquet" else None
         return cls(data, reading) if isinstance(data, Path) and data.is_file() else None
+
+    def splits(self) -> Mapping[Split | None, Source]:
+        if self.layout == "Parquet" and not SPLIT_COLUMN.find(footer(str(self.path))[0].names):
+            return {None: self}  # without reading its images
+        return super().splits()
+
+    def shards(self) -> list[Shard]:
+        return [Shard(str(self.path))] if self.layout == "Parquet" else []
 
     def read(self) -> Rows:
         columns = [*self.reading.columns, SPLIT_COLUMN]

@@ -12,11 +12,11 @@ from queuepretrain.data.clicks.links import Links, read_clicks
 from queuepretrain.data.fingerprints import Fingerprints
 from queuepretrain.data.holdout import TrainedOn
 from queuepretrain.data.pairs import Pairs, renumbered
-from queuepretrain.data.shards.stream import ShardStream
+from queuepretrain.data.shards.index import is_parquet
+from queuepretrain.data.shards.stream import ShardStream, worth_streaming
 from queuepretrain.data.skips import Skips
 from queuepretrain.data.sources.base import Source
 from queuepretrain.data.sources.captions import captioned_columns, pairs_of
-from queuepretrain.data.sources.images import ImageFiles
 from queuepretrain.data.sources.labels import labelled_columns, pairs_of_labels
 from queuepretrain.data.sources.recognise import open_source, part_to_score, parts_of, training_and_validation
 from queuepretrain.data.sources.shards import ShardSet
@@ -168,7 +168,7 @@ class _Reader:
                 return self._captioned(used, columns, role), pairs_of(val) if val else None
         except NoCaptionsError as no_captions:
             # The captions may be in a column of an unusual name: labels must not stand in for them unasked.
-            if role != "further" and not isinstance(source, ImageFiles):
+            if role != "further" and not (source and source.has_only_labels()):
                 raise
             try:
                 labelled = self._read_labelled(data, config, role)
@@ -200,12 +200,12 @@ class _Reader:
 
     def _start_stream(self, source: Source, columns: list[tables.Column]) -> Pairs | None:
         """Its first samples, if the source is streamed."""
-        shards = source.shards()
+        shards = worth_streaming(source.shards())
         if not shards:
             return None
         damage = Skips(quiet=True)
         stream = ShardStream(shards, columns, self.data.encoding, damage)
-        is_near = not any(remote.is_url(shard.location) for shard in shards)
+        is_near = not any(remote.is_url(shard.location) or is_parquet(shard) for shard in shards)
         if not len(stream) or (is_near and len(stream) <= MAX_INDEXED_SAMPLES):
             return None
         head = stream.head()

@@ -4,7 +4,7 @@ import io
 import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from pyarrow import parquet
 
 CELLS_AT_ONCE = 32
+VECTORS_KEY = b"queuepretrain.model="  # marks a file of `embed`, and names its model
 CLASSES = "classes"  # the table's key for the label names that the file declares
 
 
@@ -27,12 +28,12 @@ CLASSES = "classes"  # the table's key for the label names that the file declare
 class RowGroup:
     location: str
     column: str
-    number: int
+    number: int | None  # None: all of a streamed file, of which only the latest few are kept
     version: int  # so that a file which was rewritten is unpacked anew
 
     def open(self) -> BinaryIO:
         """Its images end to end. They are decoded once, to the disk, for every worker and epoch."""
-        return remote.open_cached(repr(self), ".cells", self._unpack)
+        return remote.open_cached(repr(self), ".copy" if self.number is None else ".cells", self._unpack)
 
     def _unpack(self, target: Path) -> None:
         with opened(self.location) as file, target.open("wb") as unpacked:
@@ -78,6 +79,24 @@ def opened(location: str) -> Iterator["parquet.ParquetFile"]:
             raise UserError(f"{remote.shown(location)} is not a readable Parquet file: {error}") from None
 
 
+def footer(location: str) -> tuple["pyarrow.Schema", int]:
+    """Its schema and its number of rows. An object store serves these without the rest."""
+    import pyarrow
+    from pyarrow import parquet
+
+    def read(filesystem: Any, path: str) -> "parquet.FileMetaData | None":
+        with filesystem.open(path, "rb", cache_type="none") as stream, suppress(pyarrow.ArrowInvalid):
+            return parquet.read_metadata(stream)
+        return None
+
+    if remote.is_url(location) and not location.startswith("http"):
+        with suppress(FileNotFoundError):
+            if found := remote.with_retries(location, read):
+                return found.schema.to_arrow_schema(), found.num_rows
+    with opened(location) as file:
+        return file.schema_arrow, file.metadata.num_rows
+
+
 def holds_bytes(kind: "pyarrow.DataType") -> bool:
     """Plain bytes, or the hub's {bytes, path}."""
     from pyarrow import types
@@ -118,7 +137,7 @@ def with_class_names(values: list[Any], names: list[str] | None) -> list[Any]:
     return [known.get(value, value) if isinstance(value, int) else value for value in values]
 
 
-def read_parquet(location: str, columns: Sequence[Column]) -> Table:
+def read_parquet(location: str, columns: Sequence[Column], streamed: bool = False) -> Table:
     shown = remote.shown(location)
     declared: dict[str, list[str]]
 
@@ -127,7 +146,7 @@ def read_parquet(location: str, columns: Sequence[Column]) -> Table:
         for place, kind in kinds.items():
             field = file.schema_arrow.field(place)
             if kind == "image" and holds_bytes(field.type):
-                found[place] = list(_images(file, location, field.name))
+                found[place] = list(_images(file, location, field.name, streamed))
             elif kind != "raw" or not holds_bytes(field.type):
                 values = with_class_names(file.read([field.name]).column(0).to_pylist(), declared.get(field.name))
                 found[place] = values if kind == "raw" else text_cells(shown, field.name, values)
@@ -144,11 +163,12 @@ def declared_classes(header: Sequence[str], columns: Sequence[Column], declared:
     return {CLASSES: declared[labels[0]]} if labels and labels[0] in declared else {}
 
 
-def _images(file: "parquet.ParquetFile", location: str, column: str) -> Iterator[ImageFile]:
+def _images(file: "parquet.ParquetFile", location: str, column: str, streamed: bool) -> Iterator[ImageFile]:
     """A cell with a path and no bytes names a file."""
     version = 0 if remote.is_url(location) else os.stat(location).st_mtime_ns
+    remote.cache_folder()  # made now, so that loader workers share it
     row = 0
-    for number in range(file.num_row_groups):
+    for number in [None] if streamed else range(file.num_row_groups):
         group, offset = RowGroup(location, column, number, version), 0
         for content, name in _contents(file, column, number):
             yield (
@@ -159,8 +179,9 @@ def _images(file: "parquet.ParquetFile", location: str, column: str) -> Iterator
             group.open().close()
 
 
-def _contents(file: "parquet.ParquetFile", column: str, group: int) -> Iterator[tuple[bytes, str]]:
-    for batch in file.iter_batches(CELLS_AT_ONCE, row_groups=[group], columns=[column], use_threads=False):
+def _contents(file: "parquet.ParquetFile", column: str, group: int | None) -> Iterator[tuple[bytes, str]]:
+    groups = None if group is None else [group]
+    for batch in file.iter_batches(CELLS_AT_ONCE, row_groups=groups, columns=[column], use_threads=False):
         yield from map(content_of, batch.column(0).to_pylist())
 
 

@@ -41,8 +41,9 @@ def has_columns(path: Path, columns: Sequence[Column], encoding: str) -> bool:
     """From the start of the file alone, unless it is a spreadsheet."""
     suffix = suffix_of(path)
     if suffix == ".parquet":
-        with parquet.opened(str(path)) as file:
-            return bool(fits(file.schema_arrow.names, parquet.with_stored_images(file.schema_arrow, columns)))
+        schema = parquet.footer(str(path))[0]
+        is_data = parquet.VECTORS_KEY not in (schema.metadata or {})
+        return is_data and bool(fits(schema.names, parquet.with_stored_images(schema, columns)))
     if suffix in SPREADSHEET_SUFFIXES:
         return delimited.sheet_has_columns(path, columns)
     with open_text(path, encoding) as text:

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
     from queuepretrain.inference.embedder import Embedder
 
-MODEL_KEY = b"queuepretrain.model="  # in the .npz's zip comment, so that its arrays are the rows' alone
+MODEL_KEY = parquet.VECTORS_KEY  # an .npz has it in its zip comment, so that its arrays are the rows' alone
 
 
 def model_fingerprint(model: "Embedder") -> str:
