@@ -85,7 +85,7 @@ def _carry_out(function: str, as_json: bool, arguments: dict[str, Any], settings
 
 def _as_text(value: Any, indent: str = "") -> str:
     """Keys and values in two columns; whatever is nested goes indented under its key."""
-    if isinstance(value, dict):
+    if isinstance(value, dict) and value:
         width = max(map(len, value), default=0)
         return "\n".join(
             f"{indent}{key}\n{_as_text(item, indent + '  ')}"
@@ -95,10 +95,11 @@ def _as_text(value: Any, indent: str = "") -> str:
         )
     if _is_nested(value):
         return "\n".join(_as_text(item, indent) if isinstance(item, dict) else indent + item for item in value)
-    if isinstance(value, list):
+    if isinstance(value, list | dict):
         return " ".join(map(_as_text, value)) or "none"
     return f"{value:.4g}" if isinstance(value, float) and abs(value) < 1000 else str(value)
 
 
 def _is_nested(value: Any) -> bool:
-    return isinstance(value, dict) or (isinstance(value, list) and bool(value) and isinstance(value[0], dict | str))
+    is_listing = isinstance(value, list) and any(isinstance(item, dict | str) for item in value[:1])
+    return is_listing or (isinstance(value, dict) and bool(value))

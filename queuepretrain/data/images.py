@@ -11,7 +11,6 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from queuepretrain.config.preprocessing import WHOLE_PICTURE, Preprocessing
-from queuepretrain.data.layout.walk import find_images  # noqa: F401
 from queuepretrain.data.preprocessing import fitted
 from queuepretrain.data.refs import ImageBytes, ImageFile, ImageRef, ShardMember, open_bytes
 from queuepretrain.errors import ImageError, UserError

@@ -7,7 +7,6 @@ from typing import TypeVar
 
 import numpy as np
 
-from queuepretrain.data.holdout import held_out_by_position as held_out  # noqa: F401
 from queuepretrain.data.refs import ImageFile
 
 Item = TypeVar("Item")

@@ -54,12 +54,13 @@ class Skips:
         counts = {"unreadable images": self.count, "rows with an empty caption or image": self.empty_rows}
         return {what: count for what, count in (counts | self.left_out).items() if count}
 
+    def remarks(self) -> list[str]:
+        return [f"left out {count} {what}" for what, count in self.omissions().items()] + self.notes
+
     def report(self, *facts: str) -> None:
         """Say what was read."""
         log.info("read %s: %s", " and ".join(self.layouts) or "the data", "; ".join(facts))
-        for what, count in self.omissions().items():
-            log.warning("left out %d %s", count, what)
-        for remark in self.notes:
+        for remark in self.remarks():
             log.warning("%s", remark)
 
     @property

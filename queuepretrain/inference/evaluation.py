@@ -13,7 +13,7 @@ from queuepretrain.data.images import ImageSource
 from queuepretrain.data.pairs import distinct
 from queuepretrain.data.skips import Skips
 from queuepretrain.data.sources.captions import read_pairs
-from queuepretrain.data.sources.labels import Labelled, labelled_columns, labelled_rows
+from queuepretrain.data.sources.labels import Labelled, labelled_columns, single_labels
 from queuepretrain.data.sources.recognise import open_source, part_to_score
 from queuepretrain.errors import NoCaptionsError, UserError
 from queuepretrain.extras import require
@@ -56,7 +56,7 @@ def evaluate_embedder(
 
 def _read_labelled(data: Data, config: ReadConfig) -> tuple[Labelled, Skips]:
     skips = Skips(config.max_skipped)
-    return labelled_rows(part_to_score(open_source(data, config, skips, labelled_columns(config)))), skips
+    return single_labels(part_to_score(open_source(data, config, skips, labelled_columns(config)))), skips
 
 
 def _zero_shot(model: Embedder, labelled: Labelled, skips: Skips, templates: Sequence[str] | None) -> dict[str, Any]:

@@ -7,12 +7,12 @@ from typing import Any
 import queuepretrain as qp
 from queuepretrain.commands.finetune import derive_finetuning
 from queuepretrain.config.derived import derive_pretraining
-from queuepretrain.data.annotations.splits import read_annotated_splits
 from queuepretrain.data.clips import decoding_problems
 from queuepretrain.data.splits import read_splits
 from queuepretrain.errors import UserError
 from queuepretrain.server.limits import Limits, check_pixels, past_limit
 from queuepretrain.server.store import write_images
+from queuepretrain.tasks.splits import read_annotated_splits
 
 PROBLEMS_SHOWN = 20
 
@@ -41,10 +41,9 @@ def inspect_data(verb: str, settings: dict[str, Any], limits: Limits) -> dict[st
     write_images(Path.cwd(), files)
     problems = list(splits.skips.lost)[:PROBLEMS_SHOWN]
     skips = splits.skips
-    notes = [f"left out {count} {what}" for what, count in skips.left_out.items()] + skips.notes
     return {
         "layout": " and ".join(skips.layouts),
-        "notes": notes,
+        "notes": skips.remarks(),
         "samples": samples,
         "steps": steps,
         "skipped_images": splits.skips.count,

@@ -65,3 +65,19 @@ def test_the_cache_keeps_to_its_budget_and_serves_the_same_pixels(tmp_path):
     assert [cache[index].mean() for index in range(2)] == [0, 1]
     with pytest.raises(ImageError):
         cache[2]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "low", "high", "name"),
+    [
+        (np.uint16, 0, 4095, "a.png"),
+        (np.uint16, 0, 65535, "a.png"),
+        (np.float32, 0, 1, "a.tif"),
+        (np.float32, 0, 255, "a.tif"),
+        (np.int32, 0, 255, "a.tif"),
+        (np.int32, -1000, 3000, "a.tif"),
+    ],
+)
+def test_deep_pixels_span_black_to_white(tmp_path, dtype, low, high, name):
+    Image.fromarray(np.linspace(low, high, 5).astype(dtype)[None]).save(tmp_path / name)
+    assert np.asarray(open_image(tmp_path / name))[0, :, 0] == pytest.approx([0, 64, 128, 191, 255], abs=1)

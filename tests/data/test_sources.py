@@ -1,4 +1,3 @@
-import io
 import json
 import shutil
 import tarfile
@@ -8,7 +7,7 @@ import pytest
 import webdataset
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image
+from pair_sets import png, put_tar
 
 import queuepretrain as qp
 from queuepretrain.config.data import ReadConfig
@@ -17,12 +16,6 @@ from queuepretrain.data.images import open_image
 from queuepretrain.data.skips import Skips
 from queuepretrain.data.sources.captions import read_pairs
 from queuepretrain.data.splits import read_splits
-
-
-def png(shade):
-    file = io.BytesIO()
-    Image.new("L", (4, 4), shade).save(file, "png")
-    return file.getvalue()
 
 
 def shades_and_texts(source, skips=None):
@@ -89,11 +82,7 @@ def test_no_break_spaces_and_nul_padding_are_cleaned(bottles):
 
 def test_a_shard_with_images_first_and_dots_in_its_keys(tmp_path):
     members = {"b_1.5l.png": png(1), "b_1.75l.png": png(2), "b_1.75l.txt": b"large", "b_1.5l.txt": b"small"}
-    with tarfile.open(tmp_path / "a.tar", "w") as shard:
-        for name, content in members.items():
-            info = tarfile.TarInfo(name)
-            info.size = len(content)
-            shard.addfile(info, io.BytesIO(content))
+    put_tar(tmp_path / "a.tar", members)
     skips = Skips()
     assert shades_and_texts(tmp_path / "a.tar", skips) == BOTTLES
     assert not skips.lost

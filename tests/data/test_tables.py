@@ -1,4 +1,5 @@
 import csv
+import gzip
 import json
 
 import pyarrow
@@ -97,3 +98,32 @@ def test_refusals_name_the_cause(tmp_path, content, name, message):
 def test_a_named_encoding(tmp_path):
     content = "image\tcaption\na.jpg\tred cap\nb.jpg\tcafé mug\n".encode("utf-16")
     assert read(tmp_path, content, encoding="utf-16") == CLEAN
+
+
+@pytest.mark.parametrize(
+    "text", ["Red shoe\nSee side.jpg, back view", "Red shoe\nside.jpg, back view", "Files:\na.jpg\nb.jpg"]
+)
+def test_a_quoted_cell_of_several_lines_may_name_images(tmp_path, text):
+    assert read(tmp_path, f'image,caption\na.jpg,"{text}"\nb.jpg,x\n')["text"] == [text, "x"]
+
+
+def test_a_spreadsheets_numbers_are_read_as_typed(tmp_path):
+    from openpyxl import Workbook
+
+    book = Workbook()
+    for row in (["Catalogue"], [], ["Image", "Title"], ["a.jpg", 7], [], ["b.jpg", "007"], ["c.jpg", 1.5]):
+        book.active.append(row)
+    book.active.merge_cells("A6:A7")
+    book.save(tmp_path / "t.xlsx")
+    expected = {"image": ["a.jpg", "b.jpg", "b.jpg"], "text": ["7", "007", "1.5"]}
+    assert tables.read_table(tmp_path / "t.xlsx", COLUMNS) == expected
+    book.copy_worksheet(book.active)
+    book.save(tmp_path / "t.xlsx")
+    with pytest.raises(UserError, match="several sheets"):
+        tables.read_table(tmp_path / "t.xlsx", COLUMNS)
+
+
+def test_the_limit_applies_to_what_a_table_unpacks_to(tmp_path, monkeypatch):
+    monkeypatch.setattr("queuepretrain.data.tables.text.MAX_TABLE_BYTES", 10_000)
+    with pytest.raises(UserError, match="larger than the limit"):
+        read(tmp_path, gzip.compress(b"image,text\n" + b"a.jpg,x\n" * 10_000), "t.csv.gz")

@@ -4,6 +4,7 @@ import shutil
 import numpy as np
 import pytest
 import torch
+from pair_sets import CLASSES, as_csv, class_folders, items, png, put, put_tar
 from PIL import Image
 
 import queuepretrain as qp
@@ -88,3 +89,40 @@ def test_the_demo_beats_chance_and_draws_its_picture(tmp_path):
     result = qp.demo(tmp_path, steps=60)
     assert result["text_to_image_R@1"] > 10 * result["chance_R@1"]
     assert Image.open(result["picture"]).width > 500
+
+
+def test_an_empty_row_keeps_its_vector(trained, tmp_path):
+    texts = qp.load(trained).encode_texts(["red", "", "blue"])
+    np.testing.assert_allclose(qp.embed(trained, put(tmp_path / "t.csv", "caption\nred\n\nblue\n\n"))["text"], texts)
+    put(tmp_path / "a.png", png(9))
+    arrays = qp.embed(trained, put(tmp_path / "t.csv", "image,caption\na.png,red\n,\na.png,blue\n"))
+    assert np.isnan(arrays["image"][:, 0]).tolist() == [False, True, False]
+
+
+def test_images_may_be_bytes_or_arrays(trained, scenes):
+    model, file = qp.load(trained), scenes / "val/00001.png"
+    pixels, expected = np.array(Image.open(file).convert("RGB")), model.encode_images(file)
+    forms = [file.read_bytes(), pixels, pixels / 255, torch.from_numpy(pixels).permute(2, 0, 1)]
+    for images, count in (*((form, 1) for form in forms), (forms, 4), (np.stack([pixels] * 2), 2)):
+        torch.testing.assert_close(model.encode_images(images), expected.expand(count, -1), atol=1e-5, rtol=0)
+    for wrong, message in (
+        (pixels - 128.0, "not normalised"),
+        (np.zeros((8, 8, 8)), "shape"),
+        (b"no", "not a readable"),
+    ):
+        with pytest.raises(qp.UserError, match=message):
+            model.encode_images(wrong)
+
+
+def test_zero_shot_scores_a_sets_validation_part_by_its_class_names(trained, tmp_path):
+    parts = {"Training": items(range(18)), "Testing": items(range(20, 26))}
+    members = {f"{n}.png": png(n) for n in range(6)} | {f"{n}.cls": str(n % 3) for n in range(6)}
+    put_tar(tmp_path / "shards/test/0.tar", members)
+    put(tmp_path / "shards/classnames.txt", "\n".join(CLASSES))
+    for caption in class_folders(tmp_path / "folders", parts).rglob("*.txt"):
+        caption.unlink()
+    for data in ("folders", "shards"):
+        scores = qp.evaluate(trained, tmp_path / data)
+        assert (scores["images"], set(scores["per_class"])) == (6, set(CLASSES))
+    rows = [(f"folders/Testing/apple/im_0{n}.png", label) for n, label in ((22, "Cat"), (25, "cat"), (22, "dog"))]
+    assert len(qp.evaluate(trained, put(tmp_path / "l.csv", as_csv([("image", "label"), *rows])))["per_class"]) == 2

@@ -3,7 +3,9 @@ import shutil
 
 import numpy as np
 import pytest
+from pair_sets import as_csv, items, png, put, put_parquet
 from PIL import Image
+from pyarrow import parquet
 
 import queuepretrain as qp
 from queuepretrain.inference.embedder import Embedder
@@ -39,10 +41,42 @@ def test_only_changed_files_are_embedded_again(trained, coca, scenes, tmp_path, 
     assert counts == [60, 2, 60]
 
 
-def test_another_models_embeddings_are_refused(trained, coca, scenes, tmp_path):
-    qp.embed(coca, scenes / "val", tmp_path / "v.npz")
+@pytest.mark.parametrize("name", ["v.npz", "v.parquet"])
+def test_another_models_embeddings_are_refused_though_the_images_have_moved(trained, coca, scenes, tmp_path, name):
+    qp.embed(coca, shutil.copytree(scenes / "val", tmp_path / "photos"), tmp_path / name)
+    shutil.rmtree(tmp_path / "photos")
+    with pytest.raises(qp.UserError, match="another model"):
+        qp.search(trained, tmp_path / name, text="red")
+    assert len(qp.search(shutil.copytree(coca.model, tmp_path / "moved"), tmp_path / name, text="red")) == 10
+
+
+def test_a_file_with_no_record_is_checked_by_its_images(trained, coca, scenes, tmp_path):
+    np.savez(tmp_path / "v.npz", **qp.embed(coca, scenes / "val"))
+    assert qp.search(coca, tmp_path / "v.npz", text="red")
     with pytest.raises(qp.UserError, match="another model"):
         qp.search(trained, tmp_path / "v.npz", text="red")
+
+
+def test_parquet_keeps_the_tables_columns_and_is_searched(trained, scenes, tmp_path):
+    files = sorted((scenes / "val").iterdir())[:3]
+    rows = [(file, f"caption {n}", f"00{n}", "shelf") for n, file in enumerate(files)]
+    table = put(tmp_path / "t.csv", as_csv([("image", "text", "sku", "path"), *rows]))
+    arrays = qp.embed(trained, table, tmp_path / "v.parquet")
+    written = parquet.read_table(tmp_path / "v.parquet").to_pydict()
+    for name in ("image", "text", "path"):
+        np.testing.assert_array_equal(written.pop(name), arrays[name])
+    assert written == {"caption": [row[1] for row in rows], "sku": ["000", "001", "002"], "path_column": ["shelf"] * 3}
+    for data in (table, tmp_path / "v.parquet"):
+        index = qp.open_index(trained, data)
+        assert index.columns["sku"][index.search(image=files[2])[0]["row"]] == "002"
+
+
+def test_stored_images_are_searched_and_their_file_is_never_overwritten(trained, tmp_path):
+    data = put_parquet(tmp_path / "set.parquet", items([0, 120, 250]))
+    for source in (data, [png(0), png(120), png(250)]):
+        assert qp.search(trained, source, image=png(120), sheet=tmp_path / "sheet.png")[0]["row"] == 1
+    with pytest.raises(qp.UserError, match="choose another name"):
+        qp.embed(trained, data, data)
 
 
 @pytest.mark.parametrize("dim", [32, 33])

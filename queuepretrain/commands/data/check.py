@@ -54,8 +54,7 @@ def _check_pairs(data: Data, val_data: Data | None, config: ReadConfig) -> dict[
         "repeated_rows": len(train) - len(np.unique(train.rows, axis=0)),
     }
     facts |= _about_captions(train or val or train, skips)
-    left_out = [f"left out {number} {what}" for what, number in skips.left_out.items()]
-    return facts | {"notes": left_out + skips.notes, "problems": problems}
+    return facts | {"left_out": skips.omissions(), "notes": skips.notes, "problems": problems}
 
 
 def _about_captions(pairs: Pairs, skips: Skips) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """From the names that a table or an annotation file gives to the image files themselves."""
 
 import itertools
+import logging
 import operator
 import os
 import unicodedata
@@ -14,6 +15,8 @@ from queuepretrain.data.boundary import check_name, is_allowed, is_bounded
 from queuepretrain.data.layout.parts import split_of
 from queuepretrain.data.layout.walk import walk, with_suffix
 from queuepretrain.errors import UserError
+
+log = logging.getLogger(__name__)
 
 SAMPLE = 100
 SEARCH_DEPTH = 3
@@ -104,16 +107,26 @@ def _found_by_name(names: list[str], source: Path, folder: Path) -> dict[str, st
     found = {}
     for name in names:
         backwards = _folded(name).replace("\\", "/").split("/")[::-1]
-        alike = {
-            file: _shared_steps(backwards, _folded(file).split(os.sep)[::-1]) for file in by_name.get(backwards[0], [])
-        }
+        hints = backwards[1:2] or [source.stem]
+        files = [file for file in by_name.get(backwards[0], []) if _may_be(hints, os.path.relpath(file, folder))]
+        alike = {file: _shared_steps(backwards, _folded(file).split(os.sep)[::-1]) for file in files}
         best = [file for file, shared in alike.items() if shared == max(alike.values())]
         if len(best) > 1:
             raise UserError(f"{source}: '{name}' may be {best[0]} or {best[1]}. Set data.image_root or --image-root")
         if best:
             found[name] = best[0]
     uses = Counter(found.values())  # a/1.jpg and b/1.jpg cannot both be the one 1.jpg that is there
-    return {name: file for name, file in found.items() if uses[file] == 1}
+    found = {name: file for name, file in found.items() if uses[file] == 1}
+    if found:
+        name = next(iter(found))
+        log.warning("%s: found %d images by their names alone, such as %s at %s", source, len(found), name, found[name])
+    return found
+
+
+def _may_be(hints: list[str], file: str) -> bool:
+    """A missing val/1.jpg is not train/1.jpg."""
+    wanted, found = (set(map(split_of, steps)) - {None} for steps in (hints, file.split(os.sep)[:-1]))
+    return not wanted or not found or bool(wanted & found)
 
 
 def _shared_steps(first: list[str], second: list[str]) -> int:

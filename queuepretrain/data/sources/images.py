@@ -64,13 +64,16 @@ class ImageFiles(Source):
     def _labels(self) -> dict[str, str]:
         """By folder: the first name in its path that is not a part's, nor one that every image's path has."""
         parts = split_folders(self.images, self.root, classes=True)
-        names = {}
-        for folder in {os.path.dirname(image) for image in self.images}:
-            steps = [step for step in reversed([Path(folder), *Path(folder).parents]) if self.root in step.parents]
-            own = [step.name for step in steps if str(step) not in parts]
-            doubled = [step.name for step in steps if str(step) in parts]  # seg_train/seg_train/forest
-            names[folder] = [name for name in own if name not in doubled]
-        while any(len(steps) > 1 for steps in names.values()) and len({s[0] for s in names.values() if s}) == 1:
+        paths = {folder: Path(folder).relative_to(self.root).parts for folder in set(map(os.path.dirname, self.images))}
+        skipped = {Path(part).relative_to(self.root).parts for part in parts}
+        for part in list(skipped):  # an archive that was unpacked into its own name: seg_train/seg_train/forest
+            inner = {path[: len(part) + 1] for path in paths.values() if path[: len(part)] == part}
+            skipped |= inner if inner == {(*part, part[-1])} else set()
+        names = {
+            folder: [name for depth, name in enumerate(path, 1) if path[:depth] not in skipped]
+            for folder, path in paths.items()
+        }
+        while any(steps[1:] for steps in names.values()) and len({steps[0] for steps in names.values() if steps}) == 1:
             names = {folder: steps[1:] for folder, steps in names.items()}
         labels = {folder: steps[0] if steps else "" for folder, steps in names.items()}
         found = {label.lower() for label in labels.values()}
@@ -86,6 +89,9 @@ class _Part(Source):
 
     def rows(self) -> Rows:
         return self.whole.rows_of(self.images)
+
+    def has_only_labels(self) -> bool:
+        return True
 
     def extent(self) -> str:
         return f"{len(self.images)} images"

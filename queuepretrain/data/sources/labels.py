@@ -1,15 +1,13 @@
 """Images with class labels, from any source."""
 
-import unicodedata
-from pathlib import Path
 from typing import NamedTuple
 
 from queuepretrain.config.data import ReadConfig
 from queuepretrain.data import tables
+from queuepretrain.data.annotations.class_names import fold_labels, refuse_several_labels
 from queuepretrain.data.pairs import Pairs
 from queuepretrain.data.refs import ImageFile
 from queuepretrain.data.sources.base import Source
-from queuepretrain.data.tables.text import clean_caption
 from queuepretrain.errors import UserError
 
 
@@ -45,28 +43,23 @@ def labelled_rows(source: Source) -> Labelled:
     return Labelled([images[row] for row in kept], [labels[row] for row in kept], rows.classes)
 
 
+def single_labels(source: Source) -> Labelled:
+    """With each class in one spelling. A table whose cells each hold several labels is refused."""
+    images, labels, classes = labelled_rows(source)
+    if not classes and not source.has_only_labels():
+        refuse_several_labels(labels, source)
+    return Labelled(images, labels if classes else fold_labels(labels), classes)
+
+
 def pairs_of_labels(source: Source, template: str) -> Pairs:
     """Each label becomes one text, so images of one class are never each other's negatives."""
     images, labels, _ = labelled_rows(source)
-    keys = {label: " ".join(unicodedata.normalize("NFC", label).casefold().split()) for label in dict.fromkeys(labels)}
     texts: dict[str, str] = {}
-    for label, key in keys.items():
-        texts.setdefault(key, template.replace("{}", clean_caption(label).replace("_", " ")))
+    folded = fold_labels(labels)
+    for label, key in zip(labels, folded, strict=True):
+        if key not in texts:
+            texts[key] = template.replace("{}", label.replace("_", " "))
     source.reading.skips.note(f"the {len(texts)} labels of {source} become the text")
-    pairs = Pairs.of(images, [texts[keys[label]] for label in labels])
+    pairs = Pairs.of(images, [texts[key] for key in folded])
     source.reading.skips.total += len(pairs.images)
     return pairs
-
-
-def split_folder(source: Path, split: str) -> Path:
-    parts = {path.name.lower(): path for path in source.iterdir() if path.is_dir()} if source.is_dir() else {}
-    held = next((parts[name] for name in ("val", "valid", "validation", "test") if name in parts), None)
-    return source if "train" not in parts or held is None else parts["train"] if split == "train" else held
-
-
-def read_labelled(source: Path, config: ReadConfig) -> tuple[list[str], list[str]]:
-    from queuepretrain.data.skips import Skips
-    from queuepretrain.data.sources.recognise import open_source
-
-    images, labels, _ = labelled_rows(open_source(source, config, Skips(), labelled_columns(config)))
-    return list(map(str, images)), labels

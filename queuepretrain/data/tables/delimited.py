@@ -8,11 +8,15 @@ import zipfile
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from queuepretrain.config.data import MEDIA_SUFFIXES
 from queuepretrain.data.tables.columns import Column, Table, assemble, fits
 from queuepretrain.data.tables.text import check_size, open_text
 from queuepretrain.errors import UserError
+
+if TYPE_CHECKING:
+    from python_calamine import CalamineSheet
 
 log = logging.getLogger(__name__)
 
@@ -164,11 +168,19 @@ def _sheets(path: Path) -> dict[str, list[list[str]]]:
         with zipfile.ZipFile(path) as archive:
             check_size(path, sum(entry.file_size for entry in archive.infolist()))
     try:
-        with CalamineWorkbook.from_path(str(path)) as book:
-            stored = {name: book.get_sheet_by_name(name).to_python() for name in book.sheet_names}
+        with CalamineWorkbook.from_path(str(path), load_merged_cells=path.suffix.lower() != ".ods") as book:
+            return {name: _rows_of(book.get_sheet_by_name(name)) for name in book.sheet_names}
     except CalamineError as error:
         raise UserError(f"{path} is not a readable spreadsheet ({error}): save it as CSV") from None
-    return {name: [list(map(_as_typed, row)) for row in rows] for name, rows in stored.items()}
+
+
+def _rows_of(sheet: "CalamineSheet") -> list[list[str]]:
+    """A cell that is merged down several rows belongs to each of them."""
+    rows = [list(map(_as_typed, row)) for row in sheet.to_python(skip_empty_area=False)]
+    for (top, left), (bottom, _) in sheet.merged_cell_ranges or []:
+        for row in rows[top + 1 : bottom + 1]:
+            row[left : left + 1] = rows[top][left : left + 1]
+    return rows
 
 
 def _as_typed(value: object) -> str:

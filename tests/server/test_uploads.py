@@ -1,0 +1,76 @@
+"""What `submit` sends, and what the server finds in an upload, is what training reads locally."""
+
+import io
+import json
+import tarfile
+
+import pair_sets
+import pyarrow
+import pytest
+from pair_sets import CLASSES, items, png, put, put_tar, shade_of
+from pyarrow import parquet
+from serving import TOKEN, wait_until
+
+import queuepretrain as qp
+from queuepretrain.client.bundle import Bundle
+from queuepretrain.data.splits import read_splits
+
+PARTS = {"train": items(range(6)), "val": items([7, 8, 9]), "test": items([10, 11, 12])}
+
+
+def uploaded(settings, folder):
+    bundle = Bundle()
+    sent = bundle.take(settings, is_clicks=False)
+    with tarfile.open(fileobj=io.BytesIO(b"".join(bundle.chunks()))) as archive:
+        archive.extractall(folder, filter="data")
+    return sent | {key: folder / sent[key] for key in ("data.train", "data.val") if key in sent}
+
+
+def two_sources(folder, parts):
+    return [pair_sets.split_column(folder, parts), pair_sets.put_parquet(folder / "more.parquet", items([20, 21]))]
+
+
+def shard_pattern(folder, parts):
+    return pair_sets.shards_with_json(folder, parts) / "*/*.tar"
+
+
+@pytest.mark.parametrize(
+    "write",
+    [pair_sets.spreadsheet, pair_sets.hub_parquet, pair_sets.parquet_pattern, pair_sets.karpathy, pair_sets.flickr,
+     pair_sets.records, shard_pattern, two_sources],
+)  # fmt: skip
+def test_an_upload_reads_as_its_source_does(tmp_path, write):
+    data = write(tmp_path / "set", PARTS)
+    here, there = (
+        read_splits(qp.pretrain_config(**settings))
+        for settings in ({"data.train": data}, uploaded({"data.train": data}, tmp_path / "upload"))
+    )
+    assert (there.digest(), list(map(shade_of, there.val.images))) == (here.digest(), [7, 8, 9])
+
+
+def test_declared_classes_keep_their_order(tmp_path):
+    sent = uploaded({"task": "classification", "data.train": shard_pattern(tmp_path / "set", PARTS)}, tmp_path / "up")
+    report = qp.check_data(sent["data.train"], task="classification", classes=sent["data.classes"])
+    assert (report["classes"], report["images"], report["val_images"]) == (CLASSES, 6, 3)
+
+
+def test_img2datasets_own_output_is_accepted(server, tmp_path):
+    members = {f"{n:09}.png": png(n) for n in range(8)} | {f"{n:09}.txt": f"shade {n}" for n in range(8)}
+    put_tar(tmp_path / "00000.tar", members)
+    put(tmp_path / "00000_stats.json", json.dumps({"successes": 8}))
+    parquet.write_table(
+        pyarrow.table({"url": ["https://example.invalid"], "caption": ["x"]}), tmp_path / "00000.parquet"
+    )
+    job = server.post_job({path.name: path.read_bytes() for path in tmp_path.iterdir()}).json()
+    assert (job["layout"], job["samples"], job["notes"]) == ("webdataset shards", 8, [])
+    server.api.delete(f"/jobs/{job['id']}")
+
+
+def test_a_hub_set_trains_on_its_own_parts_and_is_searched(server, tmp_path):
+    job = qp.submit(server.url, pair_sets.hub_parquet(tmp_path, PARTS), token=TOKEN)["job"]
+    wait_until(lambda: server.job(job)["state"] not in ("queued", "running"))
+    assert (server.job(job)["state"], server.job(job)["samples"]) == ("finished", 6)
+    matches = server.api.post(f"/jobs/{job}/search", data={"text": "red"}).json()
+    assert (len(matches), str(server.folder) in json.dumps(matches)) == (9, False)
+    assert server.api.get(f"/jobs/{job}/images/{matches[0]['row']}").headers["content-type"] == "image/jpeg"
+    server.api.delete(f"/jobs/{job}")
