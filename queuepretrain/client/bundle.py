@@ -11,8 +11,10 @@ from queuepretrain.config.data import MEDIA_SUFFIXES, Data, ReadConfig, as_sourc
 from queuepretrain.config.loader import Settings, validate
 from queuepretrain.config.pretraining import ClickConfig
 from queuepretrain.data import remote, tables
+from queuepretrain.data.annotations.layouts.choice import sibling_parts
 from queuepretrain.data.clicks.links import SIDES, click_tables
 from queuepretrain.data.layout.image_paths import resolve_images
+from queuepretrain.data.layout.parts import validation_part
 from queuepretrain.data.layout.walk import find_images, walk
 from queuepretrain.data.refs import ImageFile
 from queuepretrain.data.shards.finding import STATS
@@ -38,7 +40,10 @@ class Bundle(Archive):
 
     def take(self, settings: Settings, is_clicks: bool) -> Settings:
         """Adds the data that `settings` name, and gives the settings that name it in the upload."""
-        sent, task = dict(settings), settings.get("task")
+        task = settings.get("task")
+        if task in SPATIAL_TASKS and not settings.get("data.val"):
+            settings = settings | _validation_beside(as_source(settings["data.train"]))
+        sent = dict(settings)
         keys = [key for key in settings if key in ("data.train", "data.val") or key.endswith(".path")]
         for number, key in enumerate(keys):
             if settings[key] is None or (isinstance(settings[key], str) and not settings[key]):
@@ -164,3 +169,13 @@ class Bundle(Archive):
         if asked["image"]:
             self._add_records("clicks.queries.jsonl", asked, ("image",))
         return "clicks.jsonl"
+
+
+def _validation_beside(train: Data) -> Settings:
+    """A training part that is named by itself brings the validation part that lies beside it."""
+    if not isinstance(train, Path) or not train.exists():
+        return {}
+    val = validation_part(dict(sibling_parts(train)))
+    if val and train.is_dir() and train.parent.name.lower() == "images":
+        raise UserError(f"the labels of {train} lie outside it: submit the set's folder")
+    return {"data.val": val} if val else {}

@@ -8,6 +8,7 @@ from queuepretrain.commands.load import load_embedder
 from queuepretrain.config.data import ReadConfig, as_source
 from queuepretrain.config.loader import validate
 from queuepretrain.config.schema import Precision
+from queuepretrain.data.images import as_image
 from queuepretrain.errors import UserError
 
 PathLike = str | os.PathLike[str]
@@ -38,6 +39,7 @@ def search(
     check_query(text, image, top)
     if sheet and not is_replaceable(Path(sheet)):
         raise UserError(f"--sheet {sheet} must end in .png, and must not be a picture that search did not draw")
+    image = None if image is None else as_image(image, "the query")
     index = open_index(run, data, **options)
     results = index.search(text, image, top)
     if sheet:

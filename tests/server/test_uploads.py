@@ -74,3 +74,15 @@ def test_a_hub_set_trains_on_its_own_parts_and_is_searched(server, tmp_path):
     assert (len(matches), str(server.folder) in json.dumps(matches)) == (9, False)
     assert server.api.get(f"/jobs/{job}/images/{matches[0]['row']}").headers["content-type"] == "image/jpeg"
     server.api.delete(f"/jobs/{job}")
+
+
+def test_a_coco_file_brings_the_validation_file_beside_it(tmp_path):
+    for name, part in PARTS.items():
+        pair_sets.put_images(tmp_path / name, part)
+        images = [{"id": item.shade, "file_name": item.name} for item in part]
+        boxes = [{"image_id": item.shade, "category_id": 1, "bbox": [0, 0, 2, 2]} for item in part]
+        coco = {"images": images, "annotations": boxes, "categories": [{"id": 1, "name": "dot"}]}
+        put(tmp_path / f"annotations/instances_{name}.json", json.dumps(coco))
+    sent = uploaded({"task": "detection", "data.train": tmp_path / "annotations/instances_train.json"}, tmp_path / "up")
+    report = qp.check_data(sent["data.train"], sent["data.val"], "detection")
+    assert (report["images"], report["val_images"], report["problems"]) == (6, 3, [])

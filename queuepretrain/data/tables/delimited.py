@@ -168,8 +168,9 @@ def _sheets(path: Path) -> dict[str, list[list[str]]]:
         with zipfile.ZipFile(path) as archive:
             check_size(path, sum(entry.file_size for entry in archive.infolist()))
     try:
-        with CalamineWorkbook.from_path(str(path), load_merged_cells=path.suffix.lower() != ".ods") as book:
-            return {name: _rows_of(book.get_sheet_by_name(name)) for name in book.sheet_names}
+        with CalamineWorkbook.from_path(str(path)) as book:
+            merged = path.suffix.lower() != ".ods"  # the library reads no merged cells of those
+            return {name: _rows_of(book.get_sheet_by_name(name, load_merged_cells=merged)) for name in book.sheet_names}
     except CalamineError as error:
         raise UserError(f"{path} is not a readable spreadsheet ({error}): save it as CSV") from None
 
