@@ -1,9 +1,13 @@
 """The verbs and their arguments. Each argument has the name of a parameter of the verb's Python function."""
 
 import argparse
+from typing import get_args
 
 from queuepretrain import __version__
+from queuepretrain.config.finetuning import TaskName
 from queuepretrain.formats.names import FORMAT_NAMES
+
+RUN_HELP = "a run folder, a model folder, or a published CLIP or SigLIP by its hub name or folder"
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -66,9 +70,11 @@ def build_parser() -> argparse.ArgumentParser:
     captions.add_argument("--max-tokens", type=int, metavar="N", help="default: 40")
 
     export = _verb(verbs, "export", "write a model for another library, and check it there")
-    export.add_argument("run", metavar="RUN", help="a run folder or a model folder")
+    export.add_argument("run", metavar="RUN", help=RUN_HELP)
     export.add_argument("--to", required=True, choices=FORMAT_NAMES)
     export.add_argument("--out", required=True, metavar="DIR")
+    export.add_argument("--int8", action="store_true", help="with --to onnx: 8-bit weights, checked on recall")
+    export.add_argument("--data", metavar="DATA", help="the pairs to check --int8 on; default: the run's validation")
 
     _add_data_verbs(
         verbs.add_parser("data", help="look after data sets").add_subparsers(metavar="ACTION", required=True)
@@ -81,9 +87,7 @@ def _add_data_verbs(data: argparse._SubParsersAction) -> None:
     check = _verb(data, "check", "report what training would read; exit 1 if anything is wrong", "check_data")
     _add_data(check)
     check.add_argument("--val", metavar="DATA", help="also check this set, and that it shares no image")
-    check.add_argument(
-        "--task", choices=["classification", "detection", "segmentation", "vqa"], help="read it as `finetune` would"
-    )
+    check.add_argument("--task", choices=get_args(TaskName), help="read it as `finetune` would")
     check.add_argument("--classes", nargs="+", metavar="NAME", help="as data.classes, with --task")
     check.add_argument("--ignore-index", metavar="N", help="as data.ignore_index, with --task")
 
@@ -130,7 +134,7 @@ def _verb(verbs: argparse._SubParsersAction, name: str, summary: str, function: 
 
 def _model_verb(verbs: argparse._SubParsersAction, name: str, summary: str) -> argparse.ArgumentParser:
     verb = _verb(verbs, name, summary)
-    verb.add_argument("run", metavar="RUN", help="a run folder or a model folder")
+    verb.add_argument("run", metavar="RUN", help=RUN_HELP)
     verb.add_argument("--device", choices=["auto", "cpu", "cuda"])
     verb.add_argument("--precision", choices=["fp32", "auto", "bf16", "fp16"], help="default: fp32; auto is faster")
     return verb
