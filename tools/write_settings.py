@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pydantic import BaseModel
 
 from queuepretrain.config.finetuning import FinetuneConfig
-from queuepretrain.config.loader import named_sections
+from queuepretrain.config.loader import setting_fields
 from queuepretrain.config.pretraining import PretrainConfig
 
 INTRODUCTION = """# Settings
@@ -20,16 +20,11 @@ preset's `options` for that tower.
 HEADER = "| Setting | Default | Meaning |\n|---|---|---|"
 
 
-def rows(schema: type[BaseModel], prefix: str = "") -> Iterator[str]:
-    for name, field in schema.model_fields.items():
-        if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
-            yield from rows(field.annotation, f"{prefix}{name}.")
-        elif entry := named_sections(field.annotation):
-            yield from rows(entry, f"{prefix}{name}.NAME.")
-        else:
-            unset = field.is_required() or field.default in (None, {})
-            default = "" if unset else f"`{str(field.default).lower() if field.annotation is bool else field.default}`"
-            yield f"| `{prefix}{name}` | {default} | {field.description} |"
+def rows(schema: type[BaseModel]) -> Iterator[str]:
+    for key, field in setting_fields(schema).items():
+        unset = field.is_required() or field.default in (None, {})
+        default = "" if unset else f"`{str(field.default).lower() if field.annotation is bool else field.default}`"
+        yield f"| `{key}` | {default} | {field.description} |"
 
 
 if __name__ == "__main__":

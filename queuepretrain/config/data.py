@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import Field, PlainSerializer, PlainValidator, model_validator
 
+from queuepretrain.config.access import Open, Uploaded
 from queuepretrain.config.schema import Location, Section
 from queuepretrain.errors import UserError
 
@@ -81,26 +82,26 @@ Source = Annotated[Data, PlainValidator(as_source), PlainSerializer(_as_text, wh
 
 
 class ReadConfig(Section):
-    image_column: str | None = None
+    image_column: Open[str | None] = None
     """The table's column of image paths, if it has no usual name."""
-    text_column: str | None = None
+    text_column: Open[str | None] = None
     """The table's column of captions, if it has no usual name; or several, as `title,description`."""
-    label_column: str | None = None
+    label_column: Open[str | None] = None
     """The table's column of class labels, if it has no usual name."""
-    encoding: str = "utf-8"
+    encoding: Open[str] = "utf-8"
     """Encoding of tables and caption files."""
-    image_root: Location | None = None
+    image_root: Uploaded[Location | None] = None
     """The folder that relative image paths start from. Default: the table's folder."""
-    max_skipped: float = Field(default=0.1, ge=0, le=1)
+    max_skipped: Open[float] = Field(default=0.1, ge=0, le=1)
     """Stop when more than this share of the images is unreadable. One bad image is always let through."""
 
 
 class DataConfig(ReadConfig):
-    train: Source | None = None
+    train: Uploaded[Source | None] = None
     """The training set. Required."""
-    val: Source | None = None
+    val: Uploaded[Source | None] = None
     """The validation set. Default: the validation part of `data.train`, or else a slice held out of it."""
-    holdout: float = Field(default=0.05, ge=0, le=0.5)
+    holdout: Open[float] = Field(default=0.05, ge=0, le=0.5)
     """With no other validation set, the share of images held out, at most 1,000. 0 holds none out."""
     workers: int | None = Field(default=None, ge=0)
     """Loader processes. Default: none on a CPU, up to 8 beside a GPU."""
@@ -109,21 +110,21 @@ class DataConfig(ReadConfig):
 
 
 class ExtraSource(Section):
-    path: Source
+    path: Uploaded[Source]
     """A further training set: captioned pairs, or labelled images."""
-    weight: float | None = Field(default=None, gt=0, lt=1)
+    weight: Open[float | None] = Field(default=None, gt=0, lt=1)
     """Its share of the samples. Default: in proportion to its rows. `data.train` gets what is left."""
-    image_column: str | None = None
+    image_column: Open[str | None] = None
     """As `data.image_column`."""
-    text_column: str | None = None
+    text_column: Open[str | None] = None
     """As `data.text_column`."""
-    label_column: str | None = None
+    label_column: Open[str | None] = None
     """Train on this column's labels, as text."""
 
 
 class PairDataConfig(DataConfig):
     sources: dict[str, ExtraSource] = {}
-    label_template: str = Field(default="a photo of a {}", pattern=r"\{\}")
+    label_template: Open[str] = Field(default="a photo of a {}", pattern=r"\{\}")
     """How a class label becomes a caption."""
 
     @model_validator(mode="after")

@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from queuepretrain.config.access import Open
 from queuepretrain.config.data import DataConfig
 from queuepretrain.config.schema import Freeze, LoopConfig, Options, RunConfig, Section
 
@@ -21,11 +22,11 @@ def _names(value: object) -> object:
 
 
 class AnnotatedDataConfig(DataConfig):
-    holdout: float = Field(default=0.1, ge=0, le=0.5)
+    holdout: Open[float] = Field(default=0.1, ge=0, le=0.5)
     """With no other validation set, the share of images held out, at most 1,000. 0 turns validation off."""
-    classes: Annotated[list[str] | None, BeforeValidator(_names)] = None
+    classes: Open[Annotated[list[str] | None, BeforeValidator(_names)]] = None
     """Class names in index order, separated by commas. Default: those in the data."""
-    ignore_index: int | None = Field(default=None, ge=0, le=65535)
+    ignore_index: Open[int | None] = Field(default=None, ge=0, le=65535)
     """The mask value that is neither learned nor scored. Default: 255, unless it is a class in the masks."""
 
 
@@ -34,19 +35,19 @@ class EncoderConfig(Section):
     """With `init=random`, the timm architecture. Any other `init` decides it."""
     options: Options = {}
     """With `init=random` or a timm name, changes to the architecture."""
-    size: Side | None = None
+    size: Open[Side | None] = None
     """A square input. Default: the encoder's own for classification; else the data's shape, 256 to 512 px long."""
-    height: Side | None = None
+    height: Open[Side | None] = None
     """With `image.width`, an input that is not square."""
-    width: Side | None = None
+    width: Open[Side | None] = None
     """See `image.height`."""
-    freeze: Freeze = 0
+    freeze: Open[Freeze] = 0
     """Freeze the embeddings and this many blocks above them, or `all`."""
-    min_crop: float | None = Field(default=None, gt=0, le=1)
+    min_crop: Open[float | None] = Field(default=None, gt=0, le=1)
     """Training crops keep between this share of the area and all of it. Default: 0.5, and 1 (off) for `vqa`."""
-    flip: bool | None = None
+    flip: Open[bool | None] = None
     """Mirror half of the training images. Default: on, but for clips and `vqa`, where left and right matter."""
-    frames: int | None = Field(default=None, ge=1, le=64)
+    frames: Open[int | None] = Field(default=None, ge=1, le=64)
     """Classification and `vqa`: frames taken from each clip. Default: 4 if most of the set is clips, else 1."""
 
     @property
@@ -58,23 +59,23 @@ class EncoderConfig(Section):
 
 
 class HeadConfig(Section):
-    pooler: Literal["encoder", "attention"] = "encoder"
+    pooler: Open[Literal["encoder", "attention"]] = "encoder"
     """Classification: the encoder's own pooling, or a new attentional pooler over its patches."""
-    from_text: bool = False
+    from_text: Open[bool] = False
     """Classification: start from the class names' text embeddings. `init` must be a pretraining run."""
-    lr: float = Field(default=2e-3, gt=0)
+    lr: Open[float] = Field(default=2e-3, gt=0)
     """The head's peak learning rate."""
 
 
 class FinetuneLoopConfig(LoopConfig):
-    lr: float = Field(default=3e-4, gt=0)
+    lr: Open[float] = Field(default=3e-4, gt=0)
     """Peak learning rate of the encoder's top layer."""
-    layer_decay: float = Field(default=0.85, gt=0, le=1)
+    layer_decay: Open[float] = Field(default=0.85, gt=0, le=1)
     """Each layer's learning rate is this times the next one's. Default: 0.85, and 1 with `init=random`."""
 
 
 class FinetuneConfig(RunConfig):
-    task: TaskName
+    task: Open[TaskName]
     """What to learn. Required."""
     init: str
     """A run or model folder, an export, a timm name, or `random`. Required."""

@@ -5,10 +5,11 @@ import os
 from collections.abc import Iterable, Mapping
 from importlib import resources
 from pathlib import Path
-from typing import Any, TypeVar, get_args, get_origin
+from typing import Any, TypeGuard, TypeVar, get_args, get_origin
 
 import yaml
 from pydantic import BaseModel, ValidationError
+from pydantic.fields import FieldInfo
 
 from queuepretrain.config.yaml_text import check_yaml_limits, limit_depth, parse_yaml
 from queuepretrain.errors import UserError
@@ -117,22 +118,28 @@ def to_yaml(config: BaseModel) -> str:
     return yaml.safe_dump(config.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
 
 
-def setting_names(schema: type[BaseModel], prefix: str = "") -> list[str]:
-    names = []
+def setting_fields(schema: type[BaseModel], prefix: str = "") -> dict[str, FieldInfo]:
+    """By dotted key. NAME stands for a name that the user chooses, as in `data.sources.NAME.path`."""
+    fields: dict[str, FieldInfo] = {}
     for name, field in schema.model_fields.items():
-        if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
-            names += setting_names(field.annotation, f"{prefix}{name}.")
-        elif entry := named_sections(field.annotation):
-            names += setting_names(entry, f"{prefix}{name}.NAME.")
+        annotation = field.annotation
+        if _is_section(annotation):
+            fields |= setting_fields(annotation, f"{prefix}{name}.")
+        elif get_origin(annotation) is dict and _is_section(entry := get_args(annotation)[1]):
+            fields |= setting_fields(entry, f"{prefix}{name}.NAME.")
         else:
-            names.append(prefix + name)
-    return names
+            fields[prefix + name] = field
+    return fields
 
 
-def named_sections(annotation: Any) -> type[BaseModel] | None:
-    """The section type of a dict of sections whose names the user chooses."""
-    entry = get_args(annotation)[1] if get_origin(annotation) is dict else None
-    return entry if isinstance(entry, type) and issubclass(entry, BaseModel) else None
+def unknown_setting(key: str, schema: type[BaseModel]) -> str:
+    known = list(setting_fields(schema))
+    close = [name for name in known if name.endswith(f".{key}")] or difflib.get_close_matches(key, known, 1)
+    return f"unknown setting {key}" + (f": did you mean {' or '.join(close)}?" if close else "")
+
+
+def _is_section(annotation: object) -> TypeGuard[type[BaseModel]]:
+    return isinstance(annotation, type) and issubclass(annotation, BaseModel)
 
 
 def _check_value(key: str, value: object, depth: int) -> None:
@@ -151,15 +158,13 @@ def _is_nothing(value: Any) -> bool:
 
 def _explain(error: ValidationError, schema: type[BaseModel], settings: Settings) -> str:
     lines: dict[str, str] = {}
-    known = setting_names(schema)
     for problem in error.errors():
         where = ".".join(map(str, problem["loc"]))
         key = next((key for key in settings if f"{where}.".startswith(f"{key}.")), None)
         key = key or next((key for key in settings if key.startswith(f"{where}.")), where)
         message = problem["msg"].removeprefix("Value error, ")
         if problem["type"] == "extra_forbidden":
-            close = [name for name in known if name.endswith(f".{key}")] or difflib.get_close_matches(key, known, 1)
-            lines[key] = f"unknown setting {key}" + (f": did you mean {' or '.join(close)}?" if close else "")
+            lines[key] = unknown_setting(key, schema)
         elif key in lines:  # another branch of a union
             lines[key] += f", or {message.removeprefix('Input should be ')}"
         elif key in settings:

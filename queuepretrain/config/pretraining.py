@@ -4,6 +4,7 @@ from typing import Literal
 
 from pydantic import Field, model_validator
 
+from queuepretrain.config.access import Open, Uploaded
 from queuepretrain.config.data import PairDataConfig
 from queuepretrain.config.schema import Freeze, Location, LoopConfig, ModelName, Options, RunConfig, Section
 
@@ -11,28 +12,28 @@ MAX_QUEUE_SIZE = 4_194_304
 
 
 class TowerConfig(Section):
-    pretrained: bool = True
+    pretrained: Open[bool] = True
     """Start from the published weights; false starts from random ones."""
     options: Options = {}
     """Changes to the architecture, passed to timm or to the transformers config."""
-    freeze: Freeze = 0
+    freeze: Open[Freeze] = 0
     """Freeze the embeddings and this many blocks above them, or `all`. The projection always trains."""
-    lr: float | None = Field(default=None, gt=0)
+    lr: Open[float | None] = Field(default=None, gt=0)
     """This tower's peak learning rate. Default: `train.lr`."""
 
 
 class ImageConfig(TowerConfig):
     model: str = "deit_small_distilled_patch16_224.fb_in1k"
     """A timm name, a hub repository or a timm folder."""
-    size: int = Field(default=224, ge=16, le=2048)
+    size: Open[int] = Field(default=224, ge=16, le=2048)
     """Images are resized to this many pixels a side."""
-    min_crop: float = Field(default=1.0, gt=0, le=1)
+    min_crop: Open[float] = Field(default=1.0, gt=0, le=1)
     """Training crops keep between this share of the area and all of it. 1 turns cropping off."""
-    flip: bool = False
+    flip: Open[bool] = False
     """Mirror half of the training images. Off, because captions may say left or right."""
-    patch_drop: float = Field(default=0.0, ge=0, lt=1)
+    patch_drop: Open[float] = Field(default=0.0, ge=0, lt=1)
     """Share of a ViT's patches left out in training."""
-    frames: int | None = Field(default=None, ge=1, le=64)
+    frames: Open[int | None] = Field(default=None, ge=1, le=64)
     """Frames taken from each clip. Default: 4 if most of the training set is clips, else 1."""
 
     @property
@@ -43,82 +44,82 @@ class ImageConfig(TowerConfig):
 class TextConfig(TowerConfig):
     model: str = "FacebookAI/roberta-base"
     """A hub name or a transformers folder, with its tokenizer."""
-    max_tokens: int = Field(default=64, ge=3)
+    max_tokens: Open[int] = Field(default=64, ge=3)
     """Longer texts are cut."""
-    dropout: float = Field(default=0.0, ge=0, lt=1)
+    dropout: Open[float] = Field(default=0.0, ge=0, lt=1)
     """Dropout inside the tower."""
-    word_lr: float | None = Field(default=None, gt=0)
+    word_lr: Open[float | None] = Field(default=None, gt=0)
     """Peak learning rate of the word table's rows. Default: the tower's."""
 
 
 class QueueConfig(Section):
-    size: int | None = Field(default=None, ge=0, le=MAX_QUEUE_SIZE)
+    size: Open[int | None] = Field(default=None, ge=0, le=MAX_QUEUE_SIZE)
     """Pairs kept as negatives; 0 is in-batch InfoNCE. Default: from the size of the data."""
-    method: Literal["corrected", "plain", "momentum"] = "corrected"
+    method: Open[Literal["corrected", "plain", "momentum"]] = "corrected"
     """How the queue enters the gradient."""
-    alpha: float = Field(default=1.0, ge=0)
+    alpha: Open[float] = Field(default=1.0, ge=0)
     """`corrected`: the weight of what the queue teaches beyond the batch."""
-    agreement: float = Field(default=1.0, ge=0)
+    agreement: Open[float] = Field(default=1.0, ge=0)
     """`corrected`: how hard an image and its text are pushed to rank the queued pairs alike."""
-    momentum: float = Field(default=0.99, ge=0, lt=1)
+    momentum: Open[float] = Field(default=0.99, ge=0, lt=1)
     """`momentum`: the decay of the averaged towers."""
 
 
 class LossConfig(Section):
-    kind: Literal["infonce", "sigmoid"] = "infonce"
+    kind: Open[Literal["infonce", "sigmoid"]] = "infonce"
     """The loss between images and texts. Only `infonce` uses the queue."""
-    temperature: float = Field(default=0.1, ge=0.01, le=1)
+    temperature: Open[float] = Field(default=0.1, ge=0.01, le=1)
     """Similarities are divided by this."""
-    learn_temperature: bool = False
+    learn_temperature: Open[bool] = False
     """Learn it from the batch's own pairs."""
-    decoupled: bool = False
+    decoupled: Open[bool] = False
     """`infonce`: leave the partner out of the denominator (decoupled contrastive loss)."""
 
 
 class CaptionConfig(Section):
-    weight: float = Field(default=2.0, gt=0)
+    weight: Open[float] = Field(default=2.0, gt=0)
     """Of the caption loss."""
-    contrastive_weight: float = Field(default=1.0, ge=0)
+    contrastive_weight: Open[float] = Field(default=1.0, ge=0)
     """Of the contrastive loss."""
-    layers: int | None = Field(default=None, ge=1)
+    layers: Open[int | None] = Field(default=None, ge=1)
     """How many of the text model's upper layers read the image. Default: half."""
-    pooler: Literal["attention", "patches"] = "attention"
+    pooler: Open[Literal["attention", "patches"]] = "attention"
     """Cascaded attentional poolers; or the decoder reads every patch, and the image's embedding is their mean."""
-    queries: int = Field(default=64, ge=1, le=1024)
+    queries: Open[int] = Field(default=64, ge=1, le=1024)
     """Tokens that the first pooler gives the decoder."""
-    vocabulary: Literal["seen", "all"] = "seen"
+    vocabulary: Open[Literal["seen", "all"]] = "seen"
     """The tokens that can be generated: those of the training captions, which is far faster, or the tokenizer's."""
-    lr: float = Field(default=1e-3, gt=0)
+    lr: Open[float] = Field(default=1e-3, gt=0)
     """Peak learning rate of the new parts: poolers, cross-attention and the output layer."""
 
 
 class ClickConfig(Section):
-    weight: float = Field(default=0.3, ge=0)
+    weight: Open[float] = Field(default=0.3, ge=0)
     """Of the distance term, beside queue InfoNCE."""
-    contrast: float = Field(default=0.5, ge=0)
+    contrast: Open[float] = Field(default=0.5, ge=0)
     """Where the log has text: of in-batch InfoNCE between the linked images, which pushes apart what is not linked."""
-    co_click: float = Field(default=1.0, ge=0)
+    co_click: Open[float] = Field(default=1.0, ge=0)
     """Coefficient of the co-click rate."""
-    similar_click: float = Field(default=1.0, ge=0)
+    similar_click: Open[float] = Field(default=1.0, ge=0)
     """Coefficient of the similar-image click rate."""
-    distance: Literal["euclidean", "cosine"] = "euclidean"
+    distance: Open[Literal["euclidean", "cosine"]] = "euclidean"
     """Between the two images' embeddings."""
-    prior_showings: float = Field(default=5.0, ge=0)
+    prior_showings: Open[float] = Field(default=5.0, ge=0)
     """Each rate is counted as if it had this many more showings with no click, so that thin evidence weighs little."""
-    min_showings: int = Field(default=1, ge=1)
+    min_showings: Open[int] = Field(default=1, ge=1)
     """When `data.train` is a log, rates from fewer showings are left out."""
-    queries: Location | None = None
+    queries: Uploaded[Location | None] = None
     """When `data.train` holds pairs, the query-image table. Default: the one that `data clicks` wrote beside them."""
 
 
 class TrainConfig(LoopConfig):
-    chunk_size: int | None = Field(default=None, ge=1)
+    chunk_size: Open[int | None] = Field(default=None, ge=1)
     """Exact gradient caching: encode the batch twice, this many pairs at a time."""
-    memory_gb: float | None = Field(default=None, gt=0)
+    memory_gb: Open[float | None] = Field(default=None, gt=0)
     """Use the largest batch that fits this much GPU memory, in place of `train.batch_size`."""
-    compile: bool = False
+    compile: Open[bool] = False
     """Run the towers through `torch.compile`, with CUDA graphs on a GPU."""
-    closed_form_pairs: int = Field(default=8192, ge=0)
+    closed_form_pairs: Open[int] = Field(default=8192, ge=0)
     """With two pretrained towers, fit both projections on this many pairs before step 1. 0 turns it off."""
 
 
@@ -130,11 +131,11 @@ class OwnConfig(Section):
 
 
 class PretrainConfig(RunConfig):
-    objective: Literal["contrastive", "coca", "clicks"] = "contrastive"
+    objective: Open[Literal["contrastive", "coca", "clicks"]] = "contrastive"
     """Queue InfoNCE alone, with a caption loss, or with a distance loss from search clicks. The presets set it."""
     init: ModelName | None = None
     """A pretraining run, or a published CLIP or SigLIP. Its towers, tokenizer and embedding replace the preset's."""
-    embed_dim: int = Field(default=256, ge=2, le=8192)
+    embed_dim: Open[int] = Field(default=256, ge=2, le=8192)
     """Length of an embedding."""
     data: PairDataConfig = Field(default_factory=PairDataConfig)
     image: ImageConfig = Field(default_factory=ImageConfig)

@@ -9,6 +9,8 @@ from typing import Annotated, Any, Literal
 import yaml
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, PlainValidator
 
+from queuepretrain.config.access import Open
+
 HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 
 
@@ -38,8 +40,9 @@ def _model_name(value: Any) -> Path | str:
     """A hub name such as `google/siglip-base-patch16-224` stays text, unless a folder has that name."""
     if not isinstance(value, str | os.PathLike):
         raise ValueError("expected a folder or a hub name")
-    is_hub_name = isinstance(value, str) and HUB_NAME.fullmatch(value) and not os.path.exists(value)
-    return value if is_hub_name else _absolute(Path(value))
+    if isinstance(value, str) and HUB_NAME.fullmatch(value) and not os.path.exists(value):
+        return value
+    return _absolute(Path(value))
 
 
 def _blocks(value: Any) -> Any:
@@ -58,39 +61,39 @@ class Section(BaseModel):
 
 
 class LoopConfig(Section):
-    batch_size: int = Field(default=32, ge=1)
+    batch_size: Open[int] = Field(default=32, ge=1)
     """Samples a step, on each device."""
-    steps: int | None = Field(default=None, ge=1)
+    steps: Open[int | None] = Field(default=None, ge=1)
     """Length of the run. Setting one of `steps` and `epochs` clears a preset's other."""
-    epochs: float | None = Field(default=None, gt=0)
+    epochs: Open[float | None] = Field(default=None, gt=0)
     """Length of the run in passes over the data."""
-    lr: float = Field(default=1e-4, gt=0)
+    lr: Open[float] = Field(default=1e-4, gt=0)
     """Peak learning rate."""
-    optimizer: Literal["adamw", "muon"] = "adamw"
+    optimizer: Open[Literal["adamw", "muon"]] = "adamw"
     """The rule for the blocks' matrices. All else uses AdamW, and the word table a row-wise rule."""
-    weight_decay: float = Field(default=0.1, ge=0)
+    weight_decay: Open[float] = Field(default=0.1, ge=0)
     """Decoupled decay of matrices."""
-    warmup: float = Field(default=0.1, ge=0, lt=1)
+    warmup: Open[float] = Field(default=0.1, ge=0, lt=1)
     """Share of the run over which the rate rises. It then falls in a straight line to zero."""
-    clip: float = Field(default=1.0, gt=0)
+    clip: Open[float] = Field(default=1.0, gt=0)
     """Largest gradient norm."""
-    seed: int = Field(default=0, ge=0, lt=2**31)
+    seed: Open[int] = Field(default=0, ge=0, lt=2**31)
     """Decides the starting weights, the order of the data and every random draw."""
-    accelerator: Literal["auto", "cpu", "cuda"] = "auto"
+    accelerator: Open[Literal["auto", "cpu", "cuda"]] = "auto"
     """`auto` takes a GPU if there is one."""
     devices: int = Field(default=1, ge=1, le=64)
     """GPUs, or CPU processes, on each node. `torchrun` and SLURM set it."""
     nodes: int = Field(default=1, ge=1)
     """Machines. `torchrun` and SLURM set it."""
-    precision: Precision = "auto"
+    precision: Open[Precision] = "auto"
     """`auto` is bf16 where the hardware has it, else fp16 with loss scaling on a GPU and fp32 on a CPU."""
-    checkpoint_activations: bool = False
+    checkpoint_activations: Open[bool] = False
     """Recompute each block in the backward pass: less memory, about a third more arithmetic."""
-    validate_every: int | None = Field(default=None, ge=1)
+    validate_every: Open[int | None] = Field(default=None, ge=1)
     """Steps between validations. Default: a quarter of the run, between 250 and 2,000."""
-    checkpoint_every: int | None = Field(default=None, ge=1)
+    checkpoint_every: Open[int | None] = Field(default=None, ge=1)
     """Steps between checkpoints. Default: by the clock, each minute or 50 times as long as a save takes."""
-    log_every: int = Field(default=20, ge=1)
+    log_every: Open[int] = Field(default=20, ge=1)
     """Steps between lines of `metrics.jsonl`."""
     logger: Literal["wandb", "mlflow"] | None = None
     """Also send those lines and the settings to Weights & Biases or MLflow."""

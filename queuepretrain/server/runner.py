@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import shutil
 import subprocess
 import sys
 import threading
@@ -11,6 +12,7 @@ from typing import Any
 
 from queuepretrain.client.connection import TOKEN_VARIABLE
 from queuepretrain.server.limits import RefusalError
+from queuepretrain.server.plans import FEATURES
 from queuepretrain.server.store import JobStore
 
 log = logging.getLogger(__name__)
@@ -104,6 +106,7 @@ class Runner:
             self.store.move(job_id, ("queued",), "running")
         try:
             worker.result()
+            shutil.rmtree(self.store.folder(job_id) / FEATURES, ignore_errors=True)
             self.store.move(job_id, ("running",), "finished")
         except RefusalError as error:
             if not self._closing:

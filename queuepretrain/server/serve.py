@@ -10,10 +10,11 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from queuepretrain.client.connection import TOKEN_VARIABLE
-from queuepretrain.config.loader import Settings, parse_overrides, preset_names, read_settings, validate
+from queuepretrain.config.loader import Settings, own_settings, parse_overrides, preset_names, read_settings, validate
 from queuepretrain.config.pretraining import PretrainConfig
 from queuepretrain.errors import UserError
 from queuepretrain.extras import require
+from queuepretrain.runs.init_settings import follows_init
 from queuepretrain.server.limits import Limits
 
 log = logging.getLogger(__name__)
@@ -35,7 +36,7 @@ def serve(
 
     checked = validate(Limits, dict(limits) if isinstance(limits, Mapping) else parse_overrides(limits))
     sources = presets or sorted(preset_names(), key=lambda name: name != DEFAULT_PRESET)
-    offered = {Path(source).stem: _offered_settings(source) for source in sources}
+    offered = {Path(source).stem: offered_settings(source) for source in sources}
     root = Path(folder).expanduser().resolve()
     root.mkdir(parents=True, exist_ok=True)
     try:
@@ -51,9 +52,12 @@ def serve(
         uvicorn.run(app, host=host, port=port, log_level="warning", timeout_graceful_shutdown=5, timeout_keep_alive=60)
 
 
-def _offered_settings(source: str | os.PathLike[str]) -> Settings:
+def offered_settings(source: str | os.PathLike[str]) -> Settings:
     """Jobs run in their own folders, so local models get absolute paths."""
     settings = read_settings(source)
+    if settings.get("init"):  # it decides the towers, in place of the preset that the file builds on
+        typed = own_settings(source)
+        settings = {key: value for key, value in settings.items() if key in typed or not follows_init(key)}
     validate(PretrainConfig, settings)
     local = [key for key in ("image.model", "text.model", "init") if os.path.isdir(settings.get(key) or "")]
     return settings | {key: os.path.abspath(settings[key]) for key in local}
