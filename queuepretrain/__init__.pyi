@@ -19,6 +19,7 @@ from .commands.sweep import sweep as sweep
 from .errors import TrainingDivergedError as TrainingDivergedError
 from .errors import UserError as UserError
 from .inference.loaded import LoadedModel as LoadedModel
+from .inference.search.index import SearchIndex as SearchIndex
 from .models.dual_encoder import DualEncoder as DualEncoder
 from .objectives.captioning import caption_loss as caption_loss
 from .objectives.clicks import click_distance as click_distance

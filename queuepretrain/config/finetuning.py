@@ -6,9 +6,9 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from queuepretrain.config.access import Open
 from queuepretrain.config.data import DataConfig
+from queuepretrain.config.names import TaskName
 from queuepretrain.config.schema import Freeze, LoopConfig, Options, RunConfig, Section
 
-TaskName = Literal["classification", "detection", "segmentation", "vqa"]
 Side = Annotated[int, Field(ge=16, le=2048)]
 
 IGNORED = 255  # in masks of class indices: a pixel that is neither learned nor scored

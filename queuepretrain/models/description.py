@@ -4,7 +4,7 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict
 
-from queuepretrain.config.finetuning import TaskName
+from queuepretrain.config.names import TaskName
 from queuepretrain.config.preprocessing import WHOLE_PICTURE, Preprocessing
 
 CLIP_TEXT, SIGLIP_TEXT = "clip_text_model", "siglip_text_model"  # transformers' model types
