@@ -127,6 +127,11 @@ class SkipRandomFills(TorchFunctionMode):
     FILLS = frozenset({"normal_", "uniform_", "kaiming_uniform_", "trunc_normal_", "erfinv_"})
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        # torch's truncated normal draws again until every value is in range, which unwritten memory may never be.
+        if func is torch.Tensor.normal_:
+            return args[0].fill_(args[1] if len(args) > 1 else (kwargs or {}).get("mean", 0))
+        if func is torch.Tensor.uniform_:
+            return args[0].zero_()
         if getattr(func, "__name__", "") in self.FILLS:
             return args[0] if args else kwargs["tensor"]
         return func(*args, **(kwargs or {}))
