@@ -2,6 +2,8 @@
 
 import logging
 import re
+from contextlib import suppress
+from http import HTTPStatus
 from pathlib import Path
 
 from queuepretrain.errors import UserError
@@ -54,7 +56,6 @@ def hub_file(name: str, file: str) -> Path | None:
         known = try_to_load_from_cache(name, file)
         if known is not None:
             return Path(known) if isinstance(known, str) else None
-        _exists(name, file)  # fails at once with no hub
         return _fetch(name, file)
     except Exception:  # whoever then asks for the model itself says why it cannot be had
         return None
@@ -85,27 +86,29 @@ def _cached(name: str) -> Path | None:
 
 
 def _has_others(name: str, marker: Path) -> bool:
-    """Another program may have fetched only some of the files. The cache also notes those that do not exist."""
+    """Another program may have fetched only some of the files. The cache may also note those that do not exist."""
     from huggingface_hub import try_to_load_from_cache
 
     def is_settled(*files: str) -> bool:
         return any(try_to_load_from_cache(name, file) is not None for file in files)
 
-    if marker.name != "config.json":
-        return is_settled("tokenizer.json")
-    reads_text = read_json(marker).get("model_type") in ("clip", "siglip")
-    return is_settled(*PROCESSOR) and (is_settled("tokenizer.json") or not reads_text)
+    config, has_tokenizer = read_json(marker), is_settled("tokenizer.json", *VOCABULARIES)
+    match marker.name:
+        case "model.json":
+            return has_tokenizer or not config.get("text")
+        case "open_clip_config.json":
+            return has_tokenizer or not config.get("model_cfg", config)["text_cfg"].get("hf_tokenizer_name")
+    return is_settled(*PROCESSOR) and (has_tokenizer or config.get("model_type") not in ("clip", "siglip"))
 
 
 def _downloaded(name: str) -> Path:
     has_marker = False
     for marker, weights, others in LAYOUTS:
-        if not _exists(name, marker):
+        found = _fetch(name, marker)
+        if found is None:
             continue
         has_marker = True
         log.info("fetching %s from the hub", name)
-        found = _fetch(name, marker)
-        assert found
         fetched = {file: _fetch(name, file) for file in others}
         for file in () if fetched["tokenizer.json"] else VOCABULARIES:
             _fetch(name, file)
@@ -122,21 +125,16 @@ def _weight_files(folder: Path, weights: str) -> list[str]:
     return sorted(set(read_json(index)["weight_map"].values())) if index.is_file() else [weights]
 
 
-def _exists(name: str, file: str) -> bool:
-    """One try with a short wait, where a download would keep trying for minutes."""
-    from huggingface_hub import errors, get_hf_file_metadata, hf_hub_url
-
-    try:
-        get_hf_file_metadata(hf_hub_url(name, file), timeout=PROBE_SECONDS)
-    except errors.RemoteEntryNotFoundError:
-        return False
-    return True
-
-
 def _fetch(name: str, file: str) -> Path | None:
-    from huggingface_hub import errors, hf_hub_download
+    """None if the repository lacks it. With no hub the probe fails at once, where a download would try for minutes."""
+    from huggingface_hub import errors, get_hf_file_metadata, hf_hub_download, hf_hub_url
 
     try:
+        with suppress(errors.RemoteEntryNotFoundError):  # the download then notes it in the cache
+            get_hf_file_metadata(hf_hub_url(name, file), timeout=PROBE_SECONDS)
         return Path(hf_hub_download(name, file))
-    except errors.RemoteEntryNotFoundError:
+    except errors.HfHubHTTPError as error:
+        # A mirror answers a plain 404, without the header by which the hub says what is missing.
+        if error.response.status_code != HTTPStatus.NOT_FOUND or isinstance(error, errors.RepositoryNotFoundError):
+            raise
         return None
