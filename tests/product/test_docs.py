@@ -101,6 +101,18 @@ def test_the_readmes_commands_and_code_run(readers_folder, cli):
     assert names["scores"].shape == (1, 2)
 
 
+def test_the_contributing_pages_files_exist_and_its_loss_trains(small, tmp_path):
+    text, names = (ROOT / "CONTRIBUTING.md").read_text(), {}
+    paths = re.findall(r"`([\w.]+/[\w./]*)`", text)
+    assert len(paths) > 30
+    assert [path for path in paths if not ((ROOT / path).exists() or (ROOT / "queuepretrain" / path).exists())] == []
+    exec(*re.findall(r"```python\n(.*?)```", text, re.S), names)
+    settings = small | {"train.steps": 40, "train.log_every": 10}
+    run = qp.pretrain("micro", loss=names["HardestNegative"](), **settings, out=tmp_path)
+    gaps = [line["train/gap"] for line in run.history() if "train/gap" in line]
+    assert gaps[-1] > gaps[0]
+
+
 def test_the_own_loop_example_learns(script):
     assert float(script("examples/own_loop.py").split()[-1]) > 0.9
 
