@@ -152,7 +152,7 @@ def _check_value(key: str, value: object, depth: int) -> None:
         check_yaml_limits(value, key)
 
 
-def _is_nothing(value: Any) -> bool:
+def _is_nothing(value: object) -> bool:
     return isinstance(value, str) and value.lower() in NOTHING
 
 

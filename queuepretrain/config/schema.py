@@ -14,7 +14,7 @@ from queuepretrain.config.access import Open
 HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 
 
-def _typed(value: Any) -> Any:
+def _typed(value: object) -> object:
     """Settings arrive as text, and another library's options have no schema to give them a type."""
     match value:
         case dict():
@@ -28,7 +28,7 @@ def _typed(value: Any) -> Any:
     return value
 
 
-def _path_of(value: Any) -> Any:
+def _path_of(value: object) -> object:
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
@@ -36,7 +36,7 @@ def _absolute(path: Path) -> Path:
     return path.expanduser().resolve()
 
 
-def _model_name(value: Any) -> Path | str:
+def _model_name(value: object) -> Path | str:
     """A hub name such as `google/siglip-base-patch16-224` stays text, unless a folder has that name."""
     if not isinstance(value, str | os.PathLike):
         raise ValueError("expected a folder or a hub name")
@@ -45,7 +45,7 @@ def _model_name(value: Any) -> Path | str:
     return _absolute(Path(value))
 
 
-def _blocks(value: Any) -> Any:
+def _blocks(value: object) -> object:
     return {"true": "all", "false": 0}.get(str(value).lower(), value)
 
 

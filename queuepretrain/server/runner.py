@@ -8,6 +8,7 @@ import subprocess
 import sys
 import threading
 from pathlib import Path
+from subprocess import PIPE
 from typing import Any
 
 from queuepretrain.client.connection import TOKEN_VARIABLE
@@ -27,10 +28,12 @@ class Worker:
         environment = {name: value for name, value in os.environ.items() if name != TOKEN_VARIABLE}
         command = [sys.executable, "-P", "-m", "queuepretrain.server.worker", action, argument]
         with (folder / "log.txt").open("ab") as log_file:
-            pipes: Any = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": log_file}
-            self.process: Any = subprocess.Popen(command, cwd=folder, env=environment, start_new_session=True, **pipes)
+            self.process = subprocess.Popen(
+                command, stdin=PIPE, stdout=PIPE, stderr=log_file, cwd=folder, env=environment, start_new_session=True
+            )
 
     def result(self) -> dict[str, Any]:
+        assert self.process.stdout
         with self.process:
             printed = self.process.stdout.read()
             code = self.process.wait()

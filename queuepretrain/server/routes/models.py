@@ -37,11 +37,18 @@ def model_routes(models: Models, limits: Limits) -> APIRouter:
         files, vectors = await received(images, texts), {}
         if not files and not texts:
             raise UserError("send `images`, `texts` or both, as form fields")
+
+        def of_images(every: list[ImageBytes]) -> list[list[float]]:
+            return models.embedder(job).encode_images(every).tolist()
+
+        def of_texts(every: list[str]) -> list[list[float]]:
+            return models.embedder(job).encode_texts(every).tolist()
+
         if files:
-            vectors["image"] = await batched((job, "image"), lambda all: models.embedder(job).encode_images(all), files)
+            vectors["image"] = await batched((job, "image"), of_images, files)
         if texts:
-            vectors["text"] = await batched((job, "text"), lambda all: models.embedder(job).encode_texts(all), texts)
-        return _json({side: rows.tolist() for side, rows in vectors.items()})  # type: ignore[attr-defined]
+            vectors["text"] = await batched((job, "text"), of_texts, texts)
+        return _json(vectors)
 
     @api.post("/predict")
     async def predict(
