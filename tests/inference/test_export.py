@@ -1,6 +1,7 @@
 """Each export is opened as its library's users would, and compared with `qp.load` on inputs of these tests' own."""
 
 import json
+import math
 import os
 import re
 import resource
@@ -9,6 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
+import onnx
 import onnxruntime
 import open_clip
 import pytest
@@ -292,3 +294,34 @@ def test_an_empty_folder_is_written_on_its_own_disk_and_survives_a_failure(tmp_p
     with pytest.raises(qp.UserError, match="is a folder"), atomic(tmp_path) as fresh:
         fresh.write_text("a file")
     assert os.listdir(tmp_path) == []
+
+
+def test_int8_says_what_it_lost_and_on_what(trained, scenes, tmp_path, monkeypatch):
+    qp.export(trained, "onnx", tmp_path / "fp32")
+
+    def write_again(self, model, folder):  # tracing is the slow part
+        shutil.copytree(tmp_path / "fp32", folder, dirs_exist_ok=True)
+        return 0.0
+
+    monkeypatch.setattr(type(format_named("onnx")), "write", write_again)
+    alone = shutil.copytree(trained.model, tmp_path / "alone")
+    cases = [(trained, None, "the run's validation data"), (alone, None, "generated scenes")]
+    for run, data, origin in [*cases, (alone, scenes / "val.csv", "val.csv")]:
+        out = tmp_path / f"on {origin}"
+        report = qp.export(run, "onnx", out, int8=True, data=data)["int8"]
+        assert report["checked_on"] == origin
+        assert f"to {report['mean_recall_int8']:.1f} on {origin}" in (out / "README.md").read_text()
+    assert report["mean_recall_fp32"] == pytest.approx(qp.evaluate(trained, scenes / "val.csv")["mean_recall"])
+    assert abs(report["recall_lost"]) < 3
+    assert 0.99 < report["lowest_cosine"] < 1 - 1e-5
+
+    matrices = [one for one in onnx.load(out / "text.onnx").graph.initializer if math.prod(one.dims) > 500]
+    assert [one.name for one in matrices if one.data_type != onnx.TensorProto.INT8] == ["module.projection.weight"]
+    session, pixels = onnxruntime.InferenceSession(out / "image.onnx"), onnx_pixels(out)["pixels"]
+    assert_same(session.run(None, {"pixels": pixels})[0][:1], session.run(None, {"pixels": pixels[:1]})[0])
+
+
+def test_int8_is_refused_where_recall_cannot_check_it(centred, tmp_path):
+    for run, to, message in [(centred, "timm", "for --to onnx"), (STORED / "detection/model", "onnx", "recall")]:
+        with pytest.raises(qp.UserError, match=message):
+            qp.export(run, to, tmp_path, int8=True)

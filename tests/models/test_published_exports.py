@@ -14,6 +14,7 @@ from torch.testing import assert_close
 
 import queuepretrain as qp
 from queuepretrain.config.pretraining import PretrainConfig
+from queuepretrain.formats import onnx
 from queuepretrain.models.dual_encoder import DualEncoder
 from queuepretrain.models.folder import ModelFolder, save_model
 
@@ -46,8 +47,7 @@ def test_an_adapted_model_gives_our_vectors_in_either_library_and_loads_back(ada
     qp.export(adapted / kind, to, tmp_path)
     at_home = kind.startswith(to)
     photos = photos if at_home else photos[2:]  # the libraries agree on a crop whose margins are equal
-    texts = TEXTS if at_home or "open_clip" in kind else TEXTS[::2]  # open_clip always repairs a text
-    texts = texts if kind != "transformers_clip" or at_home else TEXTS[::2]
+    texts = TEXTS[::2] if kind.startswith("transformers") and not at_home else TEXTS  # open_clip repairs every text
     ours, back = qp.load(adapted / kind), qp.load(tmp_path)
     images, sentences, logits = library_outputs(tmp_path, photos, texts)
     assert_close(images, ours.encode_images(photos), **(CLOSE if at_home else NEAR))
@@ -72,7 +72,14 @@ def test_sentence_transformers_gives_our_vectors(adapted, photos, tmp_path, kind
 
 
 @pytest.mark.parametrize("kind", ["open_clip_clip", "transformers_siglip"])
-def test_onnx_takes_texts_of_any_length(adapted, tmp_path, kind):
+def test_onnx_takes_texts_of_any_length(adapted, tmp_path, monkeypatch, kind):
+    write_graph = onnx._write_graph
+
+    def text_only(module, pixels, *rest):  # tracing is slow, and the image tower is a ViT like any other
+        return 0.0 if pixels else write_graph(module, pixels, *rest)
+
+    if kind == "open_clip_clip":
+        monkeypatch.setattr(onnx, "_write_graph", text_only)
     qp.export(adapted / kind, "onnx", tmp_path)
     tokenizer, ours = transformers.AutoTokenizer.from_pretrained(tmp_path), qp.load(adapted / kind)
     session = onnxruntime.InferenceSession(tmp_path / "text.onnx")
