@@ -1,6 +1,5 @@
 """Reads a job's data as training will, so that a fault is reported before the job waits its turn."""
 
-import os
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +8,6 @@ from queuepretrain.commands.finetune import derive_finetuning
 from queuepretrain.config.derived import derive_pretraining
 from queuepretrain.data.clips import decoding_problems
 from queuepretrain.data.splits import read_splits
-from queuepretrain.errors import UserError
 from queuepretrain.server.limits import Limits, check_pixels, past_limit
 from queuepretrain.server.store import write_images
 from queuepretrain.tasks.splits import read_annotated_splits
@@ -28,8 +26,6 @@ def inspect_data(verb: str, settings: dict[str, Any], limits: Limits) -> dict[st
         sets = [splits.train, splits.val]
     else:
         config = qp.pretrain_config(None, **settings)
-        if config.init and not os.path.exists(config.init):
-            raise UserError("init must be the id of a finished pretraining job")
         splits = read_splits(config)
         samples, steps = splits.samples, derive_pretraining(config, splits.samples).train.steps
         sets = [splits.train, splits.val, splits.links]

@@ -42,9 +42,9 @@ class AnnotatedBatches:
         return [rows[start : start + batch_size] for start in rows[::batch_size]]
 
     def of_validation(self, rows: Sequence[int]) -> Batch:
-        """`truths` is empty if none of the images can be read."""
+        """`rows` are those whose images can be read, which may be none."""
         found, pixels, problems = readable_pixels(self._pixels, rows)
         targets = [self.data.targets[row] for row in found]
         given = self.task.given_with_targets(targets, self.tokenizer) if targets else None
         truths = [self.task.truth(target) for target in targets]
-        return {"pixels": pixels, "truths": truths, "given": given, "problems": problems}
+        return {"pixels": pixels, "rows": found, "truths": truths, "given": given, "problems": problems}
