@@ -11,22 +11,23 @@ from queuepretrain.config.data import MEDIA_SUFFIXES, Data, ReadConfig, as_sourc
 from queuepretrain.config.loader import Settings, validate
 from queuepretrain.config.pretraining import ClickConfig
 from queuepretrain.data import remote, tables
-from queuepretrain.data.annotations.layouts.choice import sibling_parts
+from queuepretrain.data.annotations.layouts import coco
+from queuepretrain.data.annotations.listings import files_behind, read_listings
+from queuepretrain.data.annotations.needs import NEEDS
+from queuepretrain.data.annotations.sets import LabelSpace, Request, Wanted
 from queuepretrain.data.clicks.links import SIDES, click_tables
-from queuepretrain.data.layout.image_paths import resolve_images
-from queuepretrain.data.layout.parts import validation_part
 from queuepretrain.data.layout.walk import find_images, walk
 from queuepretrain.data.refs import ImageFile
 from queuepretrain.data.shards.finding import STATS
 from queuepretrain.data.skips import Skips
 from queuepretrain.data.sources.base import Source
 from queuepretrain.data.sources.captions import captioned_columns
-from queuepretrain.data.sources.labels import labelled_columns, question_columns
+from queuepretrain.data.sources.collections import is_pattern
+from queuepretrain.data.sources.labels import labelled_columns
 from queuepretrain.data.sources.recognise import open_source, part_to_score, training_and_validation
 from queuepretrain.errors import NoCaptionsError, UserError
 
 COLUMNS = ("image_column", "text_column", "label_column")
-SPATIAL_TASKS = ("detection", "segmentation")
 
 Parts = dict[str, Source]  # by the name of the split
 
@@ -40,9 +41,7 @@ class Bundle(Archive):
 
     def take(self, settings: Settings, is_clicks: bool) -> Settings:
         """Adds the data that `settings` name, and gives the settings that name it in the upload."""
-        task = settings.get("task")
-        if task in SPATIAL_TASKS and not settings.get("data.val"):
-            settings = settings | _validation_beside(as_source(settings["data.train"]))
+        needs = NEEDS[settings["task"]] if settings.get("task") else None
         sent = dict(settings)
         keys = [key for key in settings if key in ("data.train", "data.val") or key.endswith(".path")]
         for number, key in enumerate(keys):
@@ -53,13 +52,15 @@ class Bundle(Archive):
             reading = validate(ReadConfig, given | {"encoding": settings.get("data.encoding") or "utf-8"})
             if is_clicks and key == "data.train":
                 sent[key] = self._add_clicks(data, reading, settings)
+            elif needs and not needs.columns:
+                request = Request(data, _wanted(key, settings), reading, LabelSpace(), Skips(quiet=True))
+                sent |= zip((key, "data.val"), self._add_annotated(request, f"set{number}", needs.masks), strict=False)
             elif isinstance(data, Path) and data.is_dir():
-                sent[key] = self._add_folder(data)
-            elif task in SPATIAL_TASKS:
-                sent[key] = self._add_annotations(data, f"set{number}", reading)
+                sent[key] = self._add_files(data, set(map(Path, walk(data))))
             else:
-                sent[key] = self._add_source(data, f"set{number}", reading, task, key)
-        if task == "classification" and self._classes and not sent.get("data.classes"):
+                columns = needs.columns(reading) if needs and needs.columns else []
+                sent[key] = self._add_source(data, f"set{number}", reading, columns, key)
+        if needs and self._classes and not sent.get("data.classes"):
             sent["data.classes"] = self._classes
         return {key: value for key, value in sent.items() if key not in ("data.image_root", "clicks.queries")}
 
@@ -80,18 +81,19 @@ class Bundle(Archive):
             self.members |= {f"{name}/{frame.relative_to(path).as_posix()}": frame for frame in find_images(path)}
         return name
 
-    def _add_folder(self, folder: Path) -> str:
-        name = self._folders.setdefault(folder / "*", f"folder{len(self._folders)}")
-        paths = [path for path in map(Path, walk(folder)) if path.is_file()]
-        self.members |= {f"{name}/{path.relative_to(folder).as_posix()}": path for path in paths}
-        return name
+    def _add_files(self, data: Path, files: set[Path]) -> str:
+        """They keep their places under the folder that holds them all. Gives the name of `data` there."""
+        root = Path(os.path.commonpath([data if data.is_dir() else data.parent, *files]))
+        top = Path(self._folders.setdefault(root / "*", f"folder{len(self._folders)}"))
+        self.members |= {(top / file.relative_to(root)).as_posix(): file for file in sorted(files) if file.is_file()}
+        return (top / data.relative_to(root)).as_posix()
 
     def _add_records(self, name: str, columns: dict[str, Any], image_columns: Sequence[str]) -> str:
         columns |= {key: [self._name_of(image) for image in columns[key]] for key in image_columns}
         rows = (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
         return self.add_text(name, "\n".join(json.dumps(row, default=str) for row in rows))
 
-    def _add_source(self, data: Data, name: str, reading: ReadConfig, task: str | None, key: str) -> str:
+    def _add_source(self, data: Data, name: str, reading: ReadConfig, of_task: list[tables.Column], key: str) -> str:
         """Only the parts and the columns that training reads are sent."""
 
         def add(columns: list[tables.Column]) -> str:
@@ -105,14 +107,12 @@ class Bundle(Archive):
             is_whole = all(part.shards() for part in parts.values()) and all(
                 name.endswith(".tar") and not remote.is_url(name) for name in shards
             )
-            if is_whole and columns[1].role == "text" and task is None:
+            if is_whole and columns[1].role == "text" and not of_task:
                 return self._add_shards(name, parts)
             return self._add_rows(f"{name}.jsonl", parts, columns)
 
-        if task == "vqa":
-            return add(question_columns(reading))
-        if task or reading.label_column:
-            return add(labelled_columns(reading))
+        if of_task or reading.label_column:
+            return add(of_task or labelled_columns(reading))
         try:
             return add(captioned_columns(reading))
         except NoCaptionsError:
@@ -142,24 +142,19 @@ class Bundle(Archive):
                 cells[title] += rows.cells.get(role) or [""] * len(rows)
         return self._add_records(name, cells, [names["image"]])
 
-    def _add_annotations(self, data: Data, name: str, reading: ReadConfig) -> str:
-        if not isinstance(data, Path):
+    def _add_annotated(self, request: Request, name: str, masks: bool) -> list[str]:
+        """The set's name in the upload, and after it that of its validation part if that is sent apart."""
+        data = request.data
+        if not isinstance(data, Path) or is_pattern(data):
             raise UserError(f"{data}: to submit boxes or masks, name a file or a folder")
-        if not data.is_file():
-            raise UserError(f"{data} does not exist")
-        if data.suffix.lower() == ".parquet":
-            self.members[f"{name}.parquet"] = data
-            return f"{name}.parquet"
-        if data.suffix.lower() != ".json":
-            return f"{self._add_folder(data.parent)}/{data.name}"
-        try:
-            coco = tables.read_json(data, reading.encoding)[0]
-            paths = resolve_images([entry["file_name"] for entry in coco["images"]], data, reading.image_root)
-        except (KeyError, IndexError, TypeError):
-            raise UserError(f"{data} is not a COCO file: for other formats, submit the set's folder") from None
-        for entry, path in zip(coco["images"], paths, strict=True):
-            entry["file_name"] = self._name_of(path)
-        return self.add_text(f"{name}.json", json.dumps(coco))
+        listings = read_listings(request, masks)
+        if request.skips.layouts == [coco.NAME]:  # its paths may lead anywhere
+            texts = (json.dumps(coco.as_coco(listing, self._name_of)) for listing in listings)
+            return [self.add_text(f"{name}.{number}.json", text) for number, text in enumerate(texts)]
+        if data.is_file() and not isinstance(listings[0].images[0].image, str):  # it holds its images
+            return [self._add_files(data, {data})]
+        beside = set(map(Path, walk(data if data.is_dir() else data.parent)))
+        return [self._add_files(data, beside | files_behind(listings, data, request.config.encoding))]
 
     def _add_clicks(self, source: Data, reading: ReadConfig, settings: Settings) -> str:
         """A log is counted here, so that no search id leaves this machine."""
@@ -171,11 +166,8 @@ class Bundle(Archive):
         return "clicks.jsonl"
 
 
-def _validation_beside(train: Data) -> Settings:
-    """A training part that is named by itself brings the validation part that lies beside it."""
-    if not isinstance(train, Path) or not train.exists():
-        return {}
-    val = validation_part(dict(sibling_parts(train)))
-    if val and train.is_dir() and train.parent.name.lower() == "images":
-        raise UserError(f"the labels of {train} lie outside it: submit the set's folder")
-    return {"data.val": val} if val else {}
+def _wanted(key: str, settings: Settings) -> Wanted:
+    if key == "data.val":
+        return "score"
+    validates = float(settings.get("data.holdout", 1)) and not settings.get("data.val")
+    return "train and val" if validates else "train"

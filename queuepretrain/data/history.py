@@ -13,9 +13,9 @@ from queuepretrain.config.data import PairDataConfig, ReadConfig, as_source
 from queuepretrain.config.loader import validate
 from queuepretrain.config.pretraining import ClickConfig
 from queuepretrain.data import remote
-from queuepretrain.data.boundary import is_allowed
 from queuepretrain.data.fingerprints import Fingerprints
 from queuepretrain.data.holdout import TrainedOn, held_out_by_position
+from queuepretrain.data.layout.boundary import is_allowed
 from queuepretrain.data.refs import ImageFile, ShardMember
 from queuepretrain.data.shards.stream import shard_mark
 from queuepretrain.data.skips import Skips

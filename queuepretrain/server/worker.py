@@ -13,7 +13,8 @@ from typing import Any
 from filelock import FileLock
 
 import queuepretrain as qp
-from queuepretrain.data import boundary
+from queuepretrain.data.annotations.needs import NEEDS, PRETRAINING_ROLES
+from queuepretrain.data.layout import boundary
 from queuepretrain.data.sources.shards import is_shard
 from queuepretrain.errors import TrainingDivergedError, UserError
 from queuepretrain.formats.names import FORMAT_NAMES
@@ -39,7 +40,7 @@ def _shards(settings: dict[str, Any], uploads: list[Path]) -> set[str]:
     """The .tar files that stay whole: those that a setting names, or with no data.train, those that are shards."""
     tars = [path for path in uploads if path.suffix == ".tar"]
     if not settings.get("data.train"):
-        roles = {None: ("text", "label"), "classification": ("label",)}.get(settings.get("task"), ())
+        roles = NEEDS[settings["task"]].shard_roles if settings.get("task") else PRETRAINING_ROLES
         return {path.name for path in tars if roles and is_shard(path, roles)}
     named = [str(value).removeprefix("data/") for value in settings.values() if str(value).endswith(".tar")]
     has_pattern = any(set(name) & set("*{") for name in named)

@@ -2,7 +2,7 @@
 
 from typing import assert_never
 
-from queuepretrain.config.finetuning import TaskName
+from queuepretrain.config.names import TaskName
 from queuepretrain.tasks.base import AnyTask
 from queuepretrain.tasks.classification import Classification
 from queuepretrain.tasks.detection import Detection

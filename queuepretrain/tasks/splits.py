@@ -108,7 +108,8 @@ def read_parts(
     rows = np.concatenate([rows[: len(train)][kept], rows[len(train) :]])
     train = train.select(kept)
     if not train.images or (data.val and not val):
-        raise UserError(f"{data.val if train.images else data.train} has no readable image")
+        cause = f". The first: {next(iter(skips.lost))}" if skips.lost else ""
+        raise UserError(f"{data.val if train.images else data.train} has no readable image{cause}")
     if len(train.classes) < task.fewest_classes:
         raise UserError(f"{data.train} has fewer than two classes")
     return AnnotatedSplits(task, train, val, skips, prints.marks[rows], prints.first[rows], TrainedOn())

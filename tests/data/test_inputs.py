@@ -17,7 +17,7 @@ from queuepretrain.config.data import ReadConfig, as_source
 from queuepretrain.data import remote
 from queuepretrain.data.layout.walk import find_images
 from queuepretrain.data.skips import Skips
-from queuepretrain.data.sources.captions import read_pairs
+from queuepretrain.data.sources.captions import read_pairs, read_rows
 from queuepretrain.data.splits import read_splits
 from queuepretrain.data.tables import parquet
 
@@ -90,6 +90,19 @@ def test_names_find_files_in_another_unicode_form_case_or_folder(tmp_path):
     assert qp.check_data(other_part)["unreadable_images"] == 1
 
 
+def test_ids_find_their_files_and_a_parts_table_finds_the_parts_folder(tmp_path):
+    put(tmp_path / "images/train/7.png", png(1))
+    put(tmp_path / "images/val/7.png", png(2))
+    assert rows(put(tmp_path / "annotations/val.csv", "image,text\n7.png,shade 2")) == expected([2])
+    assert rows(put(tmp_path / "train.csv", "id,text\n7,shade 1"), image_column="id") == expected([1])
+
+
+def test_a_column_of_arrays_is_kept_beside_the_captions():
+    records = [{"image": png(1), "vector": np.zeros(3), "title": "x"}]
+    found = read_rows(as_source(records), ReadConfig(), Skips(), with_columns=True)
+    assert list(found.named_columns()) == ["vector", "title"]
+
+
 def test_flickr30ks_table_with_its_broken_row(tmp_path):
     put_images(tmp_path / "flickr30k_images", items([0, 1]))
     lines = [
@@ -137,8 +150,11 @@ TWO_WITH_ONE_ID = {"images": [{"id": 7, "file_name": "a.png"}, {"id": 7, "file_n
         ("deep.json", "[" * 100_000, "nested too deeply"),
         ("deep.jsonl", '{"image": "a.png", "text": ' + "[" * 700 + "]" * 700 + "}", "nested"),
         ("cut.csv.gz", "image,text", "not a whole gzip"),
+        ("set.zip", b"PK\x03\x04\xff", "compressed archive: unpack it"),
+        ("000.tar.gz", b"\x1f\x8b", "compressed archive: unpack it"),
+        ("a.png", png(0), "is one image"),
     ],
-    ids=lambda value: value[:12],
+    ids=lambda value: str(value)[:12],
 )
 def test_refusals_name_the_true_cause(tmp_path, name, content, message):
     with pytest.raises(qp.UserError, match=message):

@@ -12,7 +12,7 @@ from queuepretrain.config.data import ReadConfig, as_source
 from queuepretrain.data.layout.parts import split_of
 from queuepretrain.data.skips import Skips
 from queuepretrain.data.sources.captions import read_pairs, read_rows
-from queuepretrain.data.sources.labels import labelled_columns, labelled_rows
+from queuepretrain.data.sources.labels import labelled_columns, labelled_rows, single_labels
 from queuepretrain.data.sources.recognise import open_source, training_and_validation
 from queuepretrain.data.splits import read_splits
 
@@ -22,11 +22,11 @@ PLACES = (
     "{split}/{label}", "images/{split}/{label}", "{split}/images/{label}", "{label}s/{split}",
     "seg_{split}/seg_{split}/{label}",
 )  # fmt: skip
-FOLDERS = [partial(class_folders, place=place) for place in PLACES]
+FOLDERS = [*(partial(class_folders, place=place) for place in PLACES), pair_sets.listed, pair_sets.named_by_part]
 WITH_LABELS = [
     pair_sets.tables_by_name, pair_sets.split_column, pair_sets.spreadsheet, pair_sets.hub_image_folder,
     pair_sets.metadata_at_the_root, pair_sets.hub_parquet, pair_sets.parquet_pattern, pair_sets.shards_with_json,
-    pair_sets.records,
+    pair_sets.records, pair_sets.one_table_of_a_folder,
 ]  # fmt: skip
 
 
@@ -85,7 +85,7 @@ def test_labels_are_read_back_in_their_parts(tmp_path, write):
     ("name", "split"),
     [("train2017", "train"), ("Training", "train"), ("train-00000-of-00001-1f3e", "train"), ("captions_val2014", "val"),
      ("devImages", "val"), ("TESTING", "test"), ("test-dev2017", "test"), ("strain", None),
-     ("contest", None), ("invalid", None)],
+     ("trainingset", "train"), ("testdata", "test"), ("holdout", "test"), ("contest", None), ("invalid", None)],
 )  # fmt: skip
 def test_split_names(name, split):
     assert split_of(name) == split
@@ -130,3 +130,29 @@ def test_what_is_ambiguous_is_refused(tmp_path):
             qp.check_data(tmp_path / folder)
     with pytest.raises(qp.UserError, match="may be a class or a part"):
         qp.check_data(tmp_path / "extra", task="classification")
+
+
+def test_a_set_for_scoring_alone_is_checked_for_a_task_too(tmp_path):
+    report = qp.check_data(pair_sets.shards_with_json(tmp_path, {"test": items(range(6))}), task="classification")
+    assert (report["images"], report["val_images"], report["classes"]) == (0, 6, CLASSES)
+    assert "has no training part, only test" in report["notes"][-1]
+
+
+def test_parts_with_names_of_their_own_do_not_pass_for_classes(tmp_path):
+    class_folders(tmp_path, {"entrenamiento": items(range(6)), "prueba": items(range(6, 12))})
+    with pytest.raises(qp.UserError, match="entrenamiento, prueba each hold apple, train, zebra"):
+        qp.check_data(tmp_path, task="classification")
+    assert qp.check_data(tmp_path, task="classification", classes="entrenamiento,prueba")["images"] == 12
+    skips = Skips()
+    single_labels(open_source(tmp_path, ReadConfig(), skips, labelled_columns(ReadConfig())))
+    assert "may be parts and not classes" in skips.notes[0]
+
+
+def test_a_named_table_is_read_whole_and_says_what_looks_like_parts(tmp_path):
+    parts = {"train": items(range(4)), "test": items([4, 5])}
+    report = qp.check_data(pair_sets.one_table_of_a_folder(tmp_path / "a", parts) / "all.csv")
+    assert (report["images"], "some lie under test/, train/" in report["notes"][0]) == (6, True)
+    report = qp.check_data(pair_sets.split_column(tmp_path / "b", dict(enumerate(parts.values(), 1))))
+    assert (report["images"], "(1, 2) names no train, val or test part" in report["notes"][0]) == (6, True)
+    report = qp.check_data(pair_sets.split_column(tmp_path / "c", {"train": parts["train"], "query": parts["test"]}))
+    assert (report["images"], report["val_images"]) == (4, 0)

@@ -4,6 +4,7 @@ import io
 import json
 import tarfile
 
+import annotated_layouts as layouts
 import pair_sets
 import pyarrow
 import pytest
@@ -14,6 +15,7 @@ from serving import TOKEN, wait_until
 import queuepretrain as qp
 from queuepretrain.client.bundle import Bundle
 from queuepretrain.data.splits import read_splits
+from queuepretrain.tasks.splits import read_annotated_splits
 
 PARTS = {"train": items(range(6)), "val": items([7, 8, 9]), "test": items([10, 11, 12])}
 
@@ -76,13 +78,31 @@ def test_a_hub_set_trains_on_its_own_parts_and_is_searched(server, tmp_path):
     server.api.delete(f"/jobs/{job}")
 
 
-def test_a_coco_file_brings_the_validation_file_beside_it(tmp_path):
-    for name, part in PARTS.items():
-        pair_sets.put_images(tmp_path / name, part)
-        images = [{"id": item.shade, "file_name": item.name} for item in part]
-        boxes = [{"image_id": item.shade, "category_id": 1, "bbox": [0, 0, 2, 2]} for item in part]
-        coco = {"images": images, "annotations": boxes, "categories": [{"id": 1, "name": "dot"}]}
-        put(tmp_path / f"annotations/instances_{name}.json", json.dumps(coco))
-    sent = uploaded({"task": "detection", "data.train": tmp_path / "annotations/instances_train.json"}, tmp_path / "up")
-    report = qp.check_data(sent["data.train"], sent["data.val"], "detection")
-    assert (report["images"], report["val_images"], report["problems"]) == (6, 3, [])
+def assert_the_same_there(task, data, folder):
+    here, there = (
+        read_annotated_splits(qp.finetune_config(init="random", **settings))
+        for settings in ({"task": task, "data.train": data}, uploaded({"task": task, "data.train": data}, folder))
+    )
+    assert (there.train.classes, len(there.val), there.digest()) == (here.train.classes, len(here.val), here.digest())
+
+
+@pytest.mark.parametrize(
+    ("task", "write"),
+    [("detection", write) for write in layouts.BOXES] + [("segmentation", write) for write in layouts.MASKS],
+)
+def test_an_upload_of_boxes_or_masks_reads_as_its_source_does(tmp_path, task, write):
+    (tmp_path / "set").mkdir()
+    for number, data in enumerate(write(tmp_path / "set", layouts.random_set(0))):
+        if "*" in str(data):
+            with pytest.raises(qp.UserError, match="name a file or a folder"):
+                uploaded({"task": task, "data.train": data}, tmp_path)
+        else:
+            assert_the_same_there(task, data, tmp_path / f"upload{number}")
+
+
+def test_a_part_brings_its_class_names_and_nothing_else_from_above(tmp_path):
+    layouts.yolo_from_roboflow(tmp_path / "set", layouts.random_set(0))
+    put(tmp_path / "set/diary.txt", "private")
+    sent = uploaded({"task": "detection", "data.train": tmp_path / "set/train"}, tmp_path / "up")
+    assert qp.check_data(sent["data.train"], task="detection")["classes"] == layouts.NAMES
+    assert sorted(path.name for path in sent["data.train"].parent.iterdir()) == ["data.yaml", "train"]

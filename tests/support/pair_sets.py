@@ -199,3 +199,23 @@ def class_folders(folder, parts, place="{split}/{label}"):
             image = put(folder / place.format(split=name, label=CLASSES[item.label]) / item.name, png(item.shade))
             put(image.with_suffix(".txt"), item.captions[0])
     return folder
+
+
+def listed(folder, parts):
+    """As Food-101: class folders, and a list of each part's images."""
+    for name, part in parts.items():
+        put(folder / f"meta/{name}.txt", "\n".join(f"{CLASSES[item.label]}/{item.name[:-4]}" for item in part))
+    return class_folders(folder, parts, "images/{label}")
+
+
+def named_by_part(folder, parts):
+    for name, part in parts.items():
+        for item in part:
+            image = put(folder / CLASSES[item.label] / f"{name}_{item.name}", png(item.shade))
+            put(image.with_suffix(".txt"), item.captions[0])
+    return folder
+
+
+def one_table_of_a_folder(folder, parts):
+    (metadata_at_the_root(folder, parts) / "metadata.csv").rename(folder / "all.csv")
+    return folder

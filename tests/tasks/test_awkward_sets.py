@@ -94,7 +94,7 @@ def test_masks_are_read_before_polygons_and_never_as_a_class(tmp_path):
     for described in ("names: [a, b]", "names: [a, b]\ntrain: images"):
         write(tmp_path / "data.yaml", described)
         np.testing.assert_array_equal(read("segmentation", tmp_path).train.targets[0].indices(), OBJECT)
-    with pytest.raises(UserError, match="suits task=segmentation"):
+    with pytest.raises(UserError, match="and their masks, and no class folders: use task=segmentation"):
         read("classification", tmp_path)
 
 

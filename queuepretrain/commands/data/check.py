@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from queuepretrain.config.data import Data, ReadConfig, as_source
-from queuepretrain.config.finetuning import AnnotatedDataConfig, TaskName
+from queuepretrain.config.finetuning import AnnotatedDataConfig
 from queuepretrain.config.loader import validate
+from queuepretrain.config.names import TaskName
 from queuepretrain.config.pretraining import PretrainConfig
 from queuepretrain.data.clips import decoding_problems
 from queuepretrain.data.fingerprints import Fingerprints

@@ -17,7 +17,13 @@ from queuepretrain.data.annotations.class_names import (
 from queuepretrain.data.annotations.sets import Annotated, LabelSpace, Request
 from queuepretrain.data.refs import ImageFile
 from queuepretrain.data.sources.base import Source
-from queuepretrain.data.sources.labels import Labelled, labelled_columns, labelled_rows, question_columns
+from queuepretrain.data.sources.labels import (
+    Labelled,
+    doubt_about_folders,
+    labelled_columns,
+    labelled_rows,
+    question_columns,
+)
 from queuepretrain.data.sources.recognise import open_source, part_to_score, training_and_validation
 from queuepretrain.errors import UserError
 
@@ -53,8 +59,10 @@ def read_labels(request: Request) -> list[Annotated[int]]:
         request.skips.note("the part that would validate has none of the training part's classes, and is not used")
         del parts[1]
     if not request.space.classes:
-        _refuse_folders_of_masks(parts[0], request)
         _check_one_label_each(parts[0], request)
+        if request.wanted != "whole" and (doubt := doubt_about_folders(parts[0])):
+            advice = "If they are parts, name them as data.train and data.val; if classes, list them in data.classes"
+            raise UserError(f"{request.data}: {doubt}. {advice}")
     classes = request.space.classes or _declared(parts) or classes_among([part.labels for part in parts], request.skips)
     names, found = ClassNames(classes), []
     for images, labels, _ in parts:
@@ -67,12 +75,6 @@ def read_labels(request: Request) -> list[Annotated[int]]:
 
 def _declared(parts: Sequence[Labelled]) -> list[str]:
     return joined_classes([part.classes for part in parts]) if parts[0].classes else []
-
-
-def _refuse_folders_of_masks(part: Labelled, request: Request) -> None:
-    names = {label.lower() for label in set(part.labels)}
-    if names & {"images", "jpegimages"} and names & {"masks", "labels", "annotations", "segmentationclass"}:
-        raise UserError(f"{request.data} holds {', '.join(sorted(names))[:300]}, which suits task=segmentation")
 
 
 def _check_one_label_each(part: Labelled, request: Request) -> None:

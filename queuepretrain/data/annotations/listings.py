@@ -1,15 +1,29 @@
 """The listings of the parts that a request asks for, and the record of what they leave out."""
 
+import os
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from queuepretrain.config.data import IMAGE_SUFFIXES
 from queuepretrain.data.annotations.class_names import joined_classes
-from queuepretrain.data.annotations.layouts.base import NoAnnotationsError, Parts, Reading
+from queuepretrain.data.annotations.layouts.base import NoAnnotationsError, Parts, Reading, enclosing, files_in
 from queuepretrain.data.annotations.layouts.choice import other_parts, recognise
+from queuepretrain.data.annotations.layouts.lists import root_of_list
+from queuepretrain.data.annotations.layouts.yolo import NAME_LISTS
+from queuepretrain.data.annotations.layouts.yolo_labels import IMAGE_FOLDERS
+from queuepretrain.data.annotations.layouts.yolo_yaml import yamls_in
+from queuepretrain.data.annotations.legends import FORMS
 from queuepretrain.data.annotations.marks import Listing
 from queuepretrain.data.annotations.sets import Request
-from queuepretrain.data.layout.parts import SPLIT_TITLES, Split, training_part, validation_part
+from queuepretrain.data.layout.parts import (
+    SPLIT_TITLES,
+    NoTrainingPartError,
+    Split,
+    mixed_parts,
+    training_part,
+    validation_part,
+)
 from queuepretrain.data.layout.walk import count_unread, walk, with_suffix
 from queuepretrain.data.refs import ImageFile
 from queuepretrain.data.skips import Skips
@@ -46,7 +60,8 @@ def _for_training(parts: Parts, request: Request) -> tuple[list[Listing], set[Im
     skips, read_train = request.skips, training_part(parts)
     if read_train is None:
         held = " and ".join(SPLIT_TITLES[split] for split in parts if split)
-        raise UserError(f"{request.data} has no training part, only {held}. To train on that, name its file or folder")
+        advice = "To train on that, name its file or folder"
+        raise NoTrainingPartError(f"{request.data} has no training part, only {held}. {advice}")
     train, val = read_train(skips), None
     every_file, held_back = _files_of(train), set[ImageFile]()
     for split in HELD_BACK:
@@ -64,7 +79,8 @@ def _for_training(parts: Parts, request: Request) -> tuple[list[Listing], set[Im
         every_file |= _files_of(listing)
         if all(entry.image in images for entry in train.images):
             if "train" not in parts:
-                raise UserError(f"{request.data} has no training part, only {title}. To train on that, name its list")
+                advice = "To train on that, name its list"
+                raise NoTrainingPartError(f"{request.data} has no training part, only {title}. {advice}")
             skips.note(f"the set's {title} part is its training part again, and is not used")
             continue
         held_back |= images
@@ -79,6 +95,8 @@ def _for_training(parts: Parts, request: Request) -> tuple[list[Listing], set[Im
         skips.leave_out("training images that are also in the validation or test part", len(train.images) - len(kept))
     if not kept:
         raise UserError(f"{request.data} has no training image")
+    if "train" not in parts and (remark := mixed_parts(entry.image for entry in kept)):
+        skips.note(f"{remark}. To keep them apart, name them as data.train and data.val")
     return [train._replace(images=kept), *([val] if val else [])], every_file
 
 
@@ -97,6 +115,16 @@ def _whole(parts: Parts, skips: Skips) -> Listing:
     classes = joined_classes([listing.classes for listing in listings])
     ordered = [entries[image] for image in sorted(entries, key=lambda image: Path(str(image)))]
     return Listing(ordered, classes or None, listings[0].legend)
+
+
+def files_behind(listings: Sequence[Listing], data: Path, encoding: str) -> set[Path]:
+    """Their images, masks and label files, and the files that may name the classes of the set `data`."""
+    named = {file for listing in listings for entry in listing.images for file in (entry.image, entry.mask, entry.file)}
+    files = {Path(file) for file in named if isinstance(file, str) and os.path.isfile(file)}
+    for outer in enclosing(data if data.is_dir() else root_of_list(data), IMAGE_FOLDERS):
+        files |= {yaml.file for yaml in yamls_in(outer, encoding, is_in_the_set=False)}
+        files |= {file for file in files_in(outer) if file.name.lower().endswith((*NAME_LISTS, *FORMS))}
+    return files
 
 
 def _files_of(listing: Listing) -> set[ImageFile]:

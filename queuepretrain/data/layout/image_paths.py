@@ -11,7 +11,7 @@ from functools import cache
 from pathlib import Path
 
 from queuepretrain.config.data import MEDIA_SUFFIXES
-from queuepretrain.data.boundary import check_name, is_allowed, is_bounded
+from queuepretrain.data.layout.boundary import check_name, is_allowed, is_bounded
 from queuepretrain.data.layout.parts import split_of
 from queuepretrain.data.layout.walk import walk, with_suffix
 from queuepretrain.errors import UserError
@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 
 SAMPLE = 100
 SEARCH_DEPTH = 3
+TABLE_FOLDERS = ("annotations", "annotation", "labels", "captions", "meta", "splits")  # beside those of images
 URLS_FIRST = "lists URLs: download the images first with img2dataset, and name the folder that it writes"
 
 
@@ -64,7 +65,8 @@ def image_root_of(sample: Sequence[str], source: Path, image_root: Path | None) 
     usual = [folder, folder / "images", folder / "Images", folder.parent / split, folder.parent / "images" / split]
     usual += [folder / split, folder.parent, Path.cwd()]
     if split_of(stem):  # train.csv beside train/ and test/, whose files may have the same names
-        for parent in (folder, folder / "images"):
+        above = [folder.parent, folder.parent / "images"] if folder.name.lower() in TABLE_FOLDERS else []
+        for parent in (folder, folder / "images", *above):
             usual += [path for path in sorted(parent.glob("*/")) if split_of(path.name) == split_of(stem)]
 
     def held(root: Path) -> int:
@@ -103,7 +105,9 @@ def _found_by_name(names: list[str], source: Path, folder: Path) -> dict[str, st
     """The paths are another machine's, or lack their folder: each is the file under `folder` that ends most like it."""
     by_name = defaultdict(list)
     for file in with_suffix(walk(folder, depth=SEARCH_DEPTH) if folder.is_dir() else [], MEDIA_SUFFIXES):
-        by_name[_folded(os.path.basename(file))].append(file)
+        own = _folded(os.path.basename(file))
+        for key in (own, own.rpartition(".")[0]):  # a column of ids has no suffixes
+            by_name[key].append(file)
     found = {}
     for name in names:
         backwards = _folded(name).replace("\\", "/").split("/")[::-1]

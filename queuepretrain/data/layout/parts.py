@@ -14,15 +14,21 @@ Part = TypeVar("Part")
 
 SPLITS: tuple[Split, ...] = ("train", "val", "test")
 SPLIT_TITLES = {"train": "training", "val": "validation", "test": "test"}
-SPLIT_WORDS: dict[str, Split] = {
-    "train": "train", "training": "train", "trainset": "train", "trainval": "train", "restval": "train",
-    "val": "val", "valid": "val", "validation": "val", "validate": "val", "valset": "val", "dev": "val",
-    "eval": "val", "evaluation": "val", "test": "test", "testing": "test", "testset": "test",
-}  # fmt: skip
+NAMES: dict[Split, tuple[str, ...]] = {
+    "train": ("train", "training", "trn", "trainval", "restval"),
+    "val": ("val", "valid", "validation", "validate", "dev", "eval", "evaluation"),
+    "test": ("test", "testing", "tst", "holdout"),
+}
+ENDINGS = ("", "set", "data", "dataset", "images", "imgs")  # written on without a gap, as in `trainingset`
+SPLIT_WORDS = {name + ending: split for split, names in NAMES.items() for name in names for ending in ENDINGS}
 WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[^\W\d_]+")
 SHARD_NUMBER = re.compile(r"-\d+-of-\d+.*")  # the hub adds a hash after it
 NEVER_A_CLASS = ("val", "validation")
 RARELY_A_TOPIC = (*NEVER_A_CLASS, "test", "testing")
+
+
+class NoTrainingPartError(UserError):
+    """A set that is only for scoring."""
 
 
 def _parsed(name: str) -> tuple[Split | None, tuple[str, ...]]:
@@ -138,6 +144,30 @@ def split_files(files: Sequence[str], root: Path | str, classes: bool = False) -
             split_at[holder] = next((folders[folder] for folder in above if folder in folders), None)
         parts[split_at[holder]].append(file)
     return dict(parts)
+
+
+def split_by_own_name(files: Sequence[str]) -> dict[Split | None, list[str]]:
+    """Images such as train_1.jpg and test_1.jpg. All must be named so, since `train_1.jpg` may show a train."""
+    if not all(split_of(Path(file).stem) for file in files):
+        return {None: list(files)}
+    named = splits_among({Path(file).stem for file in files})
+    parts: dict[Split | None, list[str]] = defaultdict(list)
+    for file in files:
+        parts[named.get(Path(file).stem)].append(file)
+    return {None: list(files)} if None in parts or len(parts) < 2 else dict(parts)
+
+
+def mixed_parts(images: Iterable[object]) -> str | None:
+    """A remark, if images that are read as one part lie in a folder such as train/ and outside it too."""
+    folders = {image.rpartition(os.sep)[0] for image in images if image and isinstance(image, str)}
+    if len(folders) < 2:
+        return None
+    root = os.path.commonpath([folder or os.sep for folder in folders])
+    steps = {step for folder in folders for step in folder[len(root) :].split(os.sep)}
+    named = sorted(step for step in steps if split_of(step, alone=True))
+    if not named or all(split_of(step) == "train" for step in steps if step):
+        return None
+    return f"the images in {root} are read as one part, though some lie under {'/, '.join(named[:5])}/"
 
 
 def split_by_place(files: Sequence[str], root: str) -> dict[Split | None, list[str]]:

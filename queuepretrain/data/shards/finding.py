@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from queuepretrain.data import remote
-from queuepretrain.data.boundary import check_name, is_allowed
+from queuepretrain.data.layout.boundary import check_name, is_allowed
 from queuepretrain.data.shards.index import Shard
 from queuepretrain.data.tables.text import decoding_errors
 from queuepretrain.errors import UserError

@@ -5,10 +5,11 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from queuepretrain.config.data import Data, ReadConfig
-from queuepretrain.data.layout.parts import Split, split_of, splits_among
+from queuepretrain.data.layout.parts import Split, mixed_parts, split_of, splits_among
 from queuepretrain.data.refs import ImageFile
 from queuepretrain.data.shards.index import Shard
 from queuepretrain.data.skips import Skips
@@ -16,7 +17,9 @@ from queuepretrain.data.tables.columns import OTHER, Column, Table
 from queuepretrain.data.tables.text import clean_caption
 from queuepretrain.errors import UserError
 
-SPLIT_COLUMN = Column("split", ("split", "subset", "partition", "set"), required=False, in_settings=False, kind="raw")
+MOST_PARTS = 5
+SPLIT_NAMES = ("split", "subset", "partition", "set", "data_split", "split_name", "data_set")
+SPLIT_COLUMN = Column("split", SPLIT_NAMES, required=False, in_settings=False, kind="raw")
 
 
 @dataclass(frozen=True)
@@ -64,8 +67,9 @@ class Rows:
 
     def named_columns(self) -> Table:
         """`columns`, with the captions as `caption` unless one of them, other than `text`, already holds them."""
-        columns = {name: cells for name, cells in self.columns.items() if name != "text" or cells != self.texts}
-        if not self.texts or self.texts in columns.values():
+        copies = {name for name, cells in self.columns.items() if self.texts and _are_texts(cells, self.texts)}
+        columns = {name: cells for name, cells in self.columns.items() if name != "text" or name not in copies}
+        if not self.texts or copies - {"text"}:
             return columns
         return {"caption": self.texts} | {
             f"{name}_column" if name == "caption" else name: cells for name, cells in columns.items()
@@ -98,6 +102,11 @@ class Rows:
                 column += part.cells.get(key) or [None if key.startswith(OTHER) else ""] * len(part)
         declared = [name for part in parts for name in part.classes or []]
         return cls(cells, list(dict.fromkeys(declared)) if all(part.classes for part in parts) else None)
+
+
+def _are_texts(cells: list[Any], texts: list[str]) -> bool:
+    """A cell may be an array, which cannot be compared with a text."""
+    return all(isinstance(cell, str) and cell == text for cell, text in zip(cells, texts, strict=True))
 
 
 class Source(ABC):
@@ -152,13 +161,25 @@ class Listed(Source):
 
     def splits(self) -> Mapping[Split | None, Source]:
         cells = [str(cell or "").strip() for cell in self._rows.cells.get("split", [])]
-        named = splits_among({name for name in cells if name})
+        values = set(cells) - {""}
+        named = set(splits_among(values))
+        if not named and len(values) <= MOST_PARTS:  # `train` beside names of the set's own, such as `query`
+            named = {name for name in values if split_of(name, alone=True)}
         if not named:
+            self._note_unused_parts(values)
             return {None: self}
         rows: dict[Split | None, list[int]] = defaultdict(list)
         for row, name in enumerate(cells):
             rows[split_of(name) if name in named else None].append(row)
         return {split: Selection(self, places) for split, places in rows.items()}
+
+    def _note_unused_parts(self, values: set[str]) -> None:
+        skips = self.reading.skips
+        if 1 < len(values) <= MOST_PARTS:
+            listed = ", ".join(sorted(values))[:100]
+            skips.note(f"the split column of {self} ({listed}) names no train, val or test part: every row is read")
+        elif not split_of(Path(self.name).stem) and (remark := mixed_parts(self._rows.images or [])):
+            skips.note(f"{remark}. A `split` column would keep them apart")
 
 
 class Selection(Source):

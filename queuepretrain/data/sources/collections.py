@@ -9,7 +9,7 @@ from pathlib import Path
 
 from queuepretrain.config.data import MEDIA_SUFFIXES, Data
 from queuepretrain.data import remote, tables
-from queuepretrain.data.boundary import is_allowed
+from queuepretrain.data.layout.boundary import is_allowed
 from queuepretrain.data.layout.parts import split_by_place, split_of
 from queuepretrain.data.layout.walk import count_unread, walk, with_suffix
 from queuepretrain.data.shards.finding import SHARD_NOTES, STATS, counted
@@ -17,7 +17,7 @@ from queuepretrain.data.sources.base import Joined, Reading, Source
 from queuepretrain.data.sources.caption_files import FlickrTokens
 from queuepretrain.data.sources.images import ImageFiles, caption_files
 from queuepretrain.data.sources.shards import ShardSet
-from queuepretrain.data.sources.table import ImageFolderTable
+from queuepretrain.data.sources.table import ImageFolderTable, TableFile
 from queuepretrain.errors import NoCaptionsError, UserError
 
 MAX_FILES = 1_000_000
@@ -108,6 +108,8 @@ def open_folder(folder: Path, reading: Reading, open_file: Opener) -> Source:
     files = walk(folder, reading.skips)
     images = with_suffix(files, MEDIA_SUFFIXES)
     captions = caption_files(images, set(files)) if reading.wants("text") else {}
+    if with_suffix(files, (".arrow",)) and not images:
+        raise UserError(f"{folder} holds a saved Dataset: in Python, pass what datasets.load_from_disk gives")
     own = [file for file in files if _is_metadata(file) and os.path.dirname(file) == str(folder)][:1]
     if own and reading.wants("label") and _has_columns(own[0], reading) is False:
         own = []
@@ -119,6 +121,8 @@ def open_folder(folder: Path, reading: Reading, open_file: Opener) -> Source:
     if chosen:
         count_unread(files, {*chosen, *images}, reading.skips)
         source = _joined(folder, chosen, str(folder), reading, open_file)
+        if images and _describes_all(source):
+            source = Joined(folder, [(None, ImageFolderTable(Path(chosen[0]), reading))])
         if images:
             _count_unnamed(images, source)
         return source
@@ -127,6 +131,11 @@ def open_folder(folder: Path, reading: Reading, open_file: Opener) -> Source:
         raise UserError(f"{folder} holds no images, shards or table" + (f": it has {kinds} files" if kinds else ""))
     count_unread(files, {*images, *captions.values()}, reading.skips)
     return ImageFiles(folder, images, captions, reading)
+
+
+def _describes_all(source: Joined) -> bool:
+    """Whether it is one plain table, which is not itself a part."""
+    return [(split, member.layout) for split, member in source.members] == [(None, TableFile.layout)]
 
 
 def _count_unnamed(images: list[str], source: Joined) -> None:

@@ -6,7 +6,8 @@ from functools import cached_property
 from pathlib import Path
 
 from queuepretrain.data import tables
-from queuepretrain.data.layout.parts import Split, split_files, split_folders
+from queuepretrain.data.annotations.layouts.lists import split_by_lists
+from queuepretrain.data.layout.parts import Split, split_by_own_name, split_files, split_folders
 from queuepretrain.data.sources.base import Reading, Rows, Source
 from queuepretrain.errors import UserError
 
@@ -37,6 +38,10 @@ class ImageFiles(Source):
 
     def splits(self) -> Mapping[Split | None, Source]:
         parts = split_files(self.images, self.root, self.reading.wants("label"))
+        if set(parts) == {None}:
+            parts = split_by_lists(self.root, self.images, self.reading.config.encoding)
+        if set(parts) == {None}:
+            parts = split_by_own_name(self.images)
         return {split: _Part(self, images) for split, images in parts.items()}
 
     def rows(self) -> Rows:

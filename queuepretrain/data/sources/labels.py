@@ -1,10 +1,12 @@
 """Images with class labels, from any source."""
 
+import os
 from typing import NamedTuple
 
 from queuepretrain.config.data import ReadConfig
 from queuepretrain.data import tables
 from queuepretrain.data.annotations.class_names import fold_labels, refuse_several_labels
+from queuepretrain.data.layout.parts import SPLITS
 from queuepretrain.data.pairs import Pairs
 from queuepretrain.data.refs import ImageFile
 from queuepretrain.data.sources.base import Source
@@ -43,9 +45,32 @@ def labelled_rows(source: Source) -> Labelled:
     return Labelled([images[row] for row in kept], [labels[row] for row in kept], rows.classes)
 
 
+def doubt_about_folders(part: Labelled) -> str | None:
+    """A remark, if the few class folders each hold the same folders, as parts with names of their own would."""
+    inner: dict[str, set[str]] = {label: set() for label in part.labels}
+    if not 2 <= len(inner) <= len(SPLITS):
+        return None
+    for image, label in zip(part.images, part.labels, strict=True):
+        steps = str(image).split(os.sep)
+        if steps[-3:-2] != [label]:
+            return None
+        inner[label].add(steps[-2])
+    shared = sorted(set.intersection(*inner.values()))
+    if len(shared) < 2:
+        return None
+    return f"the folders {', '.join(inner)} each hold {', '.join(shared[:5])}, so they may be parts and not classes"
+
+
+def _noting_doubt(source: Source) -> Labelled:
+    labelled = labelled_rows(source)
+    if doubt := doubt_about_folders(labelled):
+        source.reading.skips.note(f"{doubt}: if so, name one of them")
+    return labelled
+
+
 def single_labels(source: Source) -> Labelled:
     """With each class in one spelling. A table whose cells each hold several labels is refused."""
-    images, labels, classes = labelled_rows(source)
+    images, labels, classes = _noting_doubt(source)
     if not classes and not source.has_only_labels():
         refuse_several_labels(labels, source)
     return Labelled(images, labels if classes else fold_labels(labels), classes)
@@ -53,7 +78,7 @@ def single_labels(source: Source) -> Labelled:
 
 def pairs_of_labels(source: Source, template: str) -> Pairs:
     """Each label becomes one text, so images of one class are never each other's negatives."""
-    images, labels, _ = labelled_rows(source)
+    images, labels, _ = _noting_doubt(source)
     texts: dict[str, str] = {}
     folded = fold_labels(labels)
     for label, key in zip(labels, folded, strict=True):

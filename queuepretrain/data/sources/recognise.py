@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from queuepretrain.config.data import Data, ReadConfig
-from queuepretrain.data.layout.parts import SPLIT_TITLES, training_part, validation_part
+from queuepretrain.data.layout.parts import SPLIT_TITLES, NoTrainingPartError, training_part, validation_part
 from queuepretrain.data.skips import Skips
 from queuepretrain.data.sources import collections
 from queuepretrain.data.sources.base import Joined, Reading, Source
@@ -68,7 +68,8 @@ def training_and_validation(source: Source, with_val: bool = True) -> tuple[Sour
     train, val = parts_of(source, with_val)
     if train is None:
         found = " and ".join(SPLIT_TITLES[split] for split in source.splits() if split)
-        raise UserError(f"{source} has no training part, only {found}. To train on that, name its own file or folder")
+        advice = "To train on that, name its own file or folder"
+        raise NoTrainingPartError(f"{source} has no training part, only {found}. {advice}")
     return train, val
 
 

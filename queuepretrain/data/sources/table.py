@@ -33,10 +33,13 @@ def rows_of_table(table: tables.Table, path: Path | str, reading: Reading) -> Ro
 
 
 class TableFile(Listed):
+    layout = "a table"
+
     def __init__(self, path: Path | str, reading: Reading) -> None:
         super().__init__(remote.shown(str(path)), reading)
         self.path = path
-        self.layout = "Parquet" if tables.suffix_of(self.name) == ".parquet" else "a table"
+        if tables.suffix_of(self.name) == ".parquet":
+            self.layout = "Parquet"
 
     @classmethod
     def recognises(cls, data: Data, reading: Reading) -> Source | None:
@@ -62,11 +65,11 @@ class TableFile(Listed):
 
 
 class ImageFolderTable(TableFile):
-    """The metadata table of a Hugging Face image folder. The folders that its images lie in may be the parts."""
+    """The table of a whole folder, as Hugging Face's metadata.csv. The folders of its images may be the parts."""
 
     def __init__(self, path: Path, reading: Reading) -> None:
         super().__init__(path, reading)
-        self.layout = "a folder with a metadata table"
+        self.layout = "a folder with a table"
 
     def read(self) -> Rows:
         rows = super().read()

@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from queuepretrain.config.data import MEDIA_SUFFIXES
 from queuepretrain.data.tables import delimited, parquet
 from queuepretrain.data.tables.columns import Column, Table, fits
 from queuepretrain.data.tables.records import read_json, table_of_records
@@ -14,6 +15,7 @@ from queuepretrain.errors import UserError
 JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 SPREADSHEET_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
 TABLE_SUFFIXES = (".csv", ".tsv", ".parquet", *JSON_SUFFIXES, *SPREADSHEET_SUFFIXES)
+ARCHIVE_SUFFIXES = (".zip", ".tar", ".tgz", ".7z", ".rar", ".bz2", ".xz", ".zst")
 JSON_KEY = re.compile(r'"([^"]{1,100})"\s*:')
 
 
@@ -27,6 +29,10 @@ def read_table(path: Path, columns: Sequence[Column], encoding: str = "utf-8", e
     suffix = suffix_of(path)
     if suffix == ".parquet":
         return parquet.read_parquet(str(path), columns)
+    if suffix in ARCHIVE_SUFFIXES:
+        raise UserError(f"{path} is a compressed archive: unpack it, and name the folder or the .tar shards")
+    if suffix in MEDIA_SUFFIXES:
+        raise UserError(f"{path} is one image or clip, not a data set: name its folder, or a table that lists it")
     check_size(path, path.stat().st_size)
     if suffix in JSON_SUFFIXES:
         return table_of_records(path, read_json(path, encoding), columns)

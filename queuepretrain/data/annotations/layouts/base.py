@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from queuepretrain.config.data import IMAGE_SUFFIXES, ReadConfig
 from queuepretrain.data.annotations.marks import Listing
-from queuepretrain.data.boundary import is_allowed
+from queuepretrain.data.layout.boundary import is_allowed
 from queuepretrain.data.layout.parts import Split, split_of
 from queuepretrain.data.layout.walk import SYSTEM_FOLDERS, is_run_folder, walk, with_suffix
 from queuepretrain.data.skips import Skips

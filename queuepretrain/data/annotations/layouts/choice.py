@@ -126,7 +126,7 @@ def _from_part_folders(source: Path, splits: dict[str, Split], reading: Reading,
 def other_parts(piece: Path, found: Found, reading: Reading) -> Parts:
     """The validation and test parts beside a training part that was named itself, as images/train or train.txt."""
     parts: Parts = {}
-    for split, path in sibling_parts(Path(os.path.abspath(piece))):
+    for split, path in _sibling_parts(Path(os.path.abspath(piece))):
         with suppress(UserError):
             other = _search(path, reading, 0)
             if other and other.layout == found.layout and len(other.parts) == 1:
@@ -134,7 +134,7 @@ def other_parts(piece: Path, found: Found, reading: Reading) -> Parts:
     return parts
 
 
-def sibling_parts(piece: Path) -> Iterator[tuple[Split, Path]]:
+def _sibling_parts(piece: Path) -> Iterator[tuple[Split, Path]]:
     for named in (piece, piece.parent):
         if split_of(named.name) == "train":
             for other in [*files_in(named.parent), *folders_in(named.parent)]:

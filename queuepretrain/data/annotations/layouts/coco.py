@@ -3,6 +3,7 @@
 import mmap
 import os
 from collections import defaultdict
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from queuepretrain.data.annotations.layouts.base import Found, NoAnnotationsErro
 from queuepretrain.data.annotations.marks import Listing, Marked, MarkedImage, Outline, box_around, frame_of
 from queuepretrain.data.layout.image_paths import resolve_images
 from queuepretrain.data.layout.parts import split_files, split_named_files, split_of
+from queuepretrain.data.refs import ImageFile
 from queuepretrain.data.skips import Skips
 from queuepretrain.errors import UserError
 
@@ -196,3 +198,18 @@ def _box_of(outline: Outline | None) -> list[float]:
     points = [number for polygon in outline or [] for number in polygon]
     left, top, right, bottom = box_around(points or [0, 0])
     return [left, top, right - left, bottom - top]
+
+
+def as_coco(listing: Listing, name_of: Callable[[ImageFile], str]) -> Record:
+    """What was read from a COCO file, with other names for its images."""
+    numbers = {name: number for number, name in enumerate(listing.classes or [])}
+    images, notes = [], []
+    for number, entry in enumerate(listing.images):
+        width, height = entry.frame or (0, 0)
+        images.append({"id": number, "file_name": name_of(entry.image), "width": width, "height": height})
+        for item in entry.objects:
+            left, top, right, bottom = item.box
+            shape = {"bbox": [left, top, right - left, bottom - top], "area": item.area, "segmentation": item.outline}
+            notes.append({"image_id": number, "category_id": numbers[item.name], "iscrowd": int(item.crowd), **shape})
+    categories = [{"id": number, "name": name} for name, number in numbers.items()]
+    return {"images": images, "categories": categories, "annotations": notes}

@@ -13,13 +13,14 @@ from queuepretrain.config.data import IMAGE_SUFFIXES
 from queuepretrain.data import tables
 from queuepretrain.data.annotations.layouts.base import NoAnnotationsError, Parts, files_in, stem_of, subfolder
 from queuepretrain.data.annotations.marks import Listing
-from queuepretrain.data.layout.parts import Split, split_files, split_of
+from queuepretrain.data.layout.parts import SPLITS, Split, split_files, split_of
 from queuepretrain.data.skips import Skips
 from queuepretrain.errors import UserError
 
 SUFFIX = "|".join(map(re.escape, (*IMAGE_SUFFIXES, ".xml")))
 FIRST_FILE = re.compile(rf"(.*?(?:{SUFFIX}))(?:\s.*)?", re.IGNORECASE)  # a line may go on to name the mask
 VOC_FLAG = re.compile(r"\s+(-1|0|1)$")  # in the lists of one class
+LIST_FOLDERS = ("imagesets", "splits", "meta")
 LIST_WORDS = re.compile("autosplit|list|files|ids", re.IGNORECASE)
 
 ReadFiles = Callable[[Sequence[str], Skips], Listing]
@@ -27,7 +28,7 @@ ReadFiles = Callable[[Sequence[str], Skips], Listing]
 
 def split_lists(root: Path, *image_sets: str) -> dict[Split, Path]:
     """Those under ImageSets/ in the first of `image_sets` that has any, or else those in `root`."""
-    sets = subfolder(root, "imagesets", "splits")
+    sets = subfolder(root, *LIST_FOLDERS)
     folders = [subfolder(sets, name) for name in image_sets] if sets else []
     for folder in filter(None, [*folders, sets, root]):
         labels = {stem_of(image) for image in files_in(folder, *IMAGE_SUFFIXES)}
@@ -44,7 +45,7 @@ def split_lists(root: Path, *image_sets: str) -> dict[Split, Path]:
 
 def root_of_list(file: Path) -> Path:
     for folder in file.parents[:2]:
-        if folder.name.lower() in ("imagesets", "splits"):
+        if folder.name.lower() in LIST_FOLDERS:
             return folder.parent
     return file.parent
 
@@ -98,6 +99,20 @@ def read_listed(file: Path, files: Sequence[str], read: ReadFiles, encoding: str
     if not found:
         raise NoAnnotationsError(f"{file} lists no image of the set")
     return read(list(dict.fromkeys(found)), skips)
+
+
+def split_by_lists(root: Path, images: Sequence[str], encoding: str) -> dict[Split | None, list[str]]:
+    """By the lists in `root` that name its images, as Food-101's do. An image that two lists name is not trained on."""
+    lists = split_lists(root)
+    if not lists:
+        return {None: list(images)}
+    index, split_at = FileIndex(images), dict[str, Split]()
+    for split in sorted(lists, key=SPLITS.index):
+        split_at |= dict.fromkeys(filter(None, map(index.find, lines_of(lists[split], encoding))), split)
+    parts: dict[Split | None, list[str]] = defaultdict(list)
+    for image in images:
+        parts[split_at.get(image)].append(image)
+    return dict(parts)
 
 
 def parts_of(files: Sequence[str], folder: Path, lists: dict[Split, Path], read: ReadFiles, encoding: str) -> Parts:

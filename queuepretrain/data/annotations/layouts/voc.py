@@ -18,7 +18,7 @@ from queuepretrain.data.annotations.layouts.base import (
 from queuepretrain.data.annotations.layouts.cvat import is_cvat, parse_xml
 from queuepretrain.data.annotations.layouts.lists import FileIndex, parts_of, read_listed, root_of_list, split_lists
 from queuepretrain.data.annotations.marks import Listing, Marked, MarkedImage, frame_of
-from queuepretrain.data.boundary import check_name
+from queuepretrain.data.layout.boundary import check_name
 from queuepretrain.data.layout.walk import walk, with_suffix
 from queuepretrain.data.skips import Skips
 from queuepretrain.errors import UserError

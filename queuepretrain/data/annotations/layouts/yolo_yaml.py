@@ -10,7 +10,7 @@ from queuepretrain.config.yaml_text import parse_yaml
 from queuepretrain.data import tables
 from queuepretrain.data.annotations.layouts.base import files_in
 from queuepretrain.data.annotations.legends import VOID, Legend
-from queuepretrain.data.boundary import is_allowed
+from queuepretrain.data.layout.boundary import is_allowed
 from queuepretrain.data.layout.parts import Split, split_of
 from queuepretrain.errors import UserError
 

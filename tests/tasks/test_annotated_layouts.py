@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 
 from queuepretrain import UserError
 from queuepretrain.config.finetuning import AnnotatedDataConfig
-from queuepretrain.data import boundary
 from queuepretrain.data.images import open_image
+from queuepretrain.data.layout import boundary
 from queuepretrain.tasks.check import check_annotated
 
 PART_NAMES = st.sampled_from(
@@ -248,3 +248,17 @@ def test_reading_a_set_needs_no_torch(tmp_path):
         "sys.exit('torch' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", program, tmp_path]).returncode == 0
+
+
+def test_a_folder_beside_train_that_names_no_part_is_remarked_on(tmp_path):
+    layouts.yolo_folders(tmp_path, random_set(0, ("train", "held")))
+    assert any("some lie under train/" in note for note in read("detection", tmp_path).skips.notes)
+
+
+def test_cocos_images_are_found_in_their_parts_folder_under_images(tmp_path):
+    parts = random_set(0)
+    for name, photos in parts.items():
+        for photo in photos:
+            photo.save(tmp_path / "images" / name)
+        write(tmp_path / f"annotations/{name}.json", json.dumps(layouts.coco_of(photos)))
+    assert_holds(read("detection", tmp_path).val, parts["val"], "detection")
