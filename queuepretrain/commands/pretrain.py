@@ -32,10 +32,14 @@ def pretrain_config(
     config = load_config(PretrainConfig, preset, settings)
     has_data = config.data.train is not None and not _is_missing(config.data.train)
     if config.init and (has_data or os.path.exists(config.init)):  # a download waits until there is data to train on
+        from queuepretrain.data.history import format_1_digest
         from queuepretrain.runs.init_settings import with_init
 
         typed = merge(own_settings(preset), settings)
-        config = with_init(config, {key for key, value in typed.items() if value is not None})
+        keys = {key for key, value in typed.items() if value is not None}
+        if format_1_digest(config.out):  # that run began with init's towers, whatever was typed
+            keys &= {"image.size"}
+        config = with_init(config, keys)
     if resolve and has_data:
         from queuepretrain.data.splits import read_splits
 

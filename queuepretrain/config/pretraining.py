@@ -112,6 +112,19 @@ class ClickConfig(Section):
     """When `data.train` holds pairs, the query-image table. Default: the one that `data clicks` wrote beside them."""
 
 
+class AdaptConfig(Section):
+    blocks: Open[Freeze] = 2
+    """How many of each tower's upper blocks train, or `all` for every layer. A tower's own `freeze` comes first."""
+    lora_rank: Open[int] = Field(default=0, ge=0, le=256)
+    """Above 0, those blocks train only updates of this rank (LoRA), which are merged in at the end."""
+    guard: Open[float] = Field(default=1.0, ge=0)
+    """How firmly the model keeps what it knew beyond your data. 0 turns the guard off."""
+    cache: Location | None = None
+    """The folder for cached features. Default: `features` in `QUEUEPRETRAIN_CACHE`, or in the user's cache folder."""
+    cache_gb: float = Field(default=30, ge=0)
+    """The most disk that folder may take. What does not fit is computed again in each step."""
+
+
 class TrainConfig(LoopConfig):
     chunk_size: Open[int | None] = Field(default=None, ge=1)
     """Exact gradient caching: encode the batch twice, this many pairs at a time."""
@@ -131,8 +144,8 @@ class OwnConfig(Section):
 
 
 class PretrainConfig(RunConfig):
-    objective: Open[Literal["contrastive", "coca", "clicks"]] = "contrastive"
-    """Queue InfoNCE alone, with a caption loss, or with a distance loss from search clicks. The presets set it."""
+    objective: Open[Literal["contrastive", "coca", "clicks", "adapt"]] = "contrastive"
+    """Queue InfoNCE alone, with captioning, with search clicks, or to adapt an aligned model. The presets set it."""
     init: ModelName | None = None
     """A pretraining run, or a published CLIP or SigLIP. Its towers, tokenizer and embedding replace the preset's."""
     embed_dim: Open[int] = Field(default=256, ge=2, le=8192)
@@ -144,6 +157,7 @@ class PretrainConfig(RunConfig):
     loss: LossConfig = Field(default_factory=LossConfig)
     caption: CaptionConfig = Field(default_factory=CaptionConfig)
     clicks: ClickConfig = Field(default_factory=ClickConfig)
+    adapt: AdaptConfig = Field(default_factory=AdaptConfig)
     train: TrainConfig = Field(default_factory=TrainConfig)
     own: OwnConfig = Field(default_factory=OwnConfig)
 
@@ -156,11 +170,16 @@ class PretrainConfig(RunConfig):
         train = self.train
         if train.total_batch < 2:
             raise ValueError("train.batch_size must be at least 2: a pair needs a fresh negative")
-        for name, section, objective in (("caption", self.caption, "coca"), ("clicks", self.clicks, "clicks")):
+        for name, objective in (("caption", "coca"), ("clicks", "clicks"), ("adapt", "adapt")):
+            section = getattr(self, name)
             if self.objective != objective and section.model_dump() != type(section)().model_dump():
                 raise ValueError(f"{name}.* settings need objective={objective}, as the {objective} presets have")
         if not self.uses_queue and (self.queue.size or self.queue.method != "corrected" or self.loss.decoupled):
             raise ValueError("queue.size, queue.method and loss.decoupled are for loss.kind=infonce: leave them out")
+        if self.objective == "adapt" and (not self.init or train.ranks > 1 or (self.image.frames or 1) > 1):
+            raise ValueError("objective=adapt needs an init, one device and still images. Other presets take init too")
+        if self.objective == "adapt" and (train.memory_gb or self.queue.method == "momentum"):
+            raise ValueError("train.memory_gb and queue.method=momentum are not for objective=adapt")
         if train.memory_gb and train.ranks > 1:
             raise ValueError("train.memory_gb is for one device: find the batch there, then set train.batch_size")
         return self

@@ -25,7 +25,7 @@ FREE_TO_CHANGE = {
     "out", "data.workers", "data.cache_mb", "data.max_skipped", "data.train", "data.val", "data.image_root",
     "train.log_every", "train.checkpoint_every", "train.validate_every", "train.accelerator", "train.precision",
     "train.checkpoint_activations", "train.compile", "train.devices", "train.nodes", "clicks.queries",
-    "train.logger",
+    "train.logger", "adapt.cache", "adapt.cache_gb",
 }  # fmt: skip
 RUN_FORMAT = 2
 BATCH_KEYS = ("train.batch_size", "train.devices", "train.nodes")
@@ -87,7 +87,10 @@ def claim(run: Run, config: RunConfig, data_digest: str) -> bool:
             differences = ["other data"]
         if differences:
             state = "a finished" if run.is_finished else "an unfinished"
-            raise UserError(f"{run.path} holds {state} run with {', '.join(differences)}: choose another out")
+            advice = "choose another out"
+            if run.is_finished and "train.steps" in changed and before["data"] == data_digest:
+                advice = f"to train it further, add init={run.path} and {advice}"
+            raise UserError(f"{run.path} holds {state} run with {', '.join(differences)}: {advice}")
     if run.is_finished:
         log.warning("%s has already finished its %d steps; nothing was changed", run.path, settings["train.steps"])
         return False

@@ -29,19 +29,25 @@ def run_pretraining(
     augment: Augment | None,
     observers: Observers,
 ) -> None:
+    module: PretrainModule
     torch.manual_seed(config.train.seed)
     encoder = starting_encoder(config, splits)
-    data = PairDataModule(config, encoder, splits)
-    splits.report(data.tokenizer)
+    if config.objective == "adapt":
+        from queuepretrain.runs.adapting.run import adapting_parts
+
+        module, data = adapting_parts(config, encoder, splits, loss, augment)
+    else:
+        data = PairDataModule(config, encoder, splits)
+        splits.report(data.tokenizer)
+        module = PretrainModule(data.config, encoder, loss, augment)
     log.info("loss: %s", _loss_of(config))
-    module = PretrainModule(data.config, encoder, loss, augment)
     train(run, module, data, lambda folder: save_pretrained(folder, module, data), "pairs", observers)
 
 
 def save_pretrained(folder: str | Path, module: PretrainModule, data: PairDataModule | None = None) -> None:
     """Write the folder that `load` opens. Leave out `data` if the module trained on a DataLoader of your own."""
     config, encoder = module.config, module.encoder
-    described = encoder.description.changed(temperature=module.temperature)
+    described = module.description
     image, text = described.image, described.text
     facts = {
         "Image tower": f"{image.base or image.architecture} at {image.size[0]} px",
@@ -50,6 +56,7 @@ def save_pretrained(folder: str | Path, module: PretrainModule, data: PairDataMo
         "Embedding": f"{described.embed_dim} numbers",
         "Loss": _loss_of(config),
         "Training": f"{module.global_step} steps",
+        **module.facts,
     }
     files: dict[str, str | bytes] = {**(data.tokenizer if data else tokenizer_of(config, text.max_tokens)).files()}
     if data:

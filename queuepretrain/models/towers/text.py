@@ -45,7 +45,7 @@ class TextTower(Tower):
     @classmethod
     def from_config(cls, config: TextConfig, dim: int) -> Self:
         try:
-            architecture = transformers.AutoConfig.from_pretrained(config.model)
+            architecture = transformers.AutoConfig.from_pretrained(config.model, trust_remote_code=False)
             if hasattr(architecture, "vision_config"):
                 raise ValueError(f"it has an image tower too. To start from both, set init={config.model}")
             for key, value in config.options.items():

@@ -9,7 +9,7 @@ import torch
 from queuepretrain.config.pretraining import PretrainConfig
 from queuepretrain.data.batching.pairs import Batch
 from queuepretrain.data.clips import load_frames
-from queuepretrain.data.images import ImageSource
+from queuepretrain.data.images import as_image
 from queuepretrain.models.dual_encoder import DualEncoder
 from queuepretrain.training.pairs.encoders import tokenizer_of
 
@@ -19,10 +19,15 @@ class PairCollator:
 
     def __init__(self, config: PretrainConfig, encoder: DualEncoder) -> None:
         self.tokenizer = tokenizer_of(config, encoder.text.max_tokens)
-        self.size, self.frames, self.chunk_size = encoder.image.size, config.image.frames or 1, config.train.chunk_size
+        self.image, self.frames, self.chunk_size = (
+            encoder.image.description,
+            config.image.frames or 1,
+            config.train.chunk_size,
+        )
 
-    def __call__(self, samples: Sequence[tuple[ImageSource, str]]) -> Batch:
-        pixels = [load_frames(image, self.size, self.frames) for image, _ in samples]
+    def __call__(self, samples: Sequence[tuple[object, str]]) -> Batch:
+        images = [as_image(image, "an image") for image, _ in samples]
+        pixels = [load_frames(image, self.image.size, self.frames, self.image.preprocessing) for image in images]
         texts, size = [text for _, text in samples], self.chunk_size or len(samples)
         ids = [(_id(image.tobytes()), _id(text.encode())) for image, text in zip(pixels, texts, strict=True)]
         return {

@@ -31,7 +31,7 @@ class PairDataModule(CountingDataModule):
         super().__init__(splits.skips, config.data.workers, self.config.train)
         self.tokenizer = tokenizer_of(config, encoder.text.max_tokens)
         encoder.text.check_vocabulary(self.tokenizer.backend.get_vocab_size())
-        self._size, self._megabytes_left = encoder.image.size, config.data.cache_mb
+        self._image, self._megabytes_left = encoder.image.description, config.data.cache_mb
 
         self.train = self._train_batches(self._cache(splits.train.images))
         wants_links = config.clicks.weight or config.clicks.contrast or not splits.parts
@@ -42,7 +42,8 @@ class PairDataModule(CountingDataModule):
 
     def _cache(self, images: Sequence[ImageFile], keep: bool = True) -> PixelCache:
         """Takes its memory from what earlier caches have left of the budget."""
-        pixels = PixelCache(images, self._size, self._megabytes_left if keep else 0, self.config.image.frames or 1)
+        megabytes, frames = self._megabytes_left if keep else 0, self.config.image.frames or 1
+        pixels = PixelCache(images, self._image.size, megabytes, frames, preprocessing=self._image.preprocessing)
         self._megabytes_left -= pixels.pixels.nbytes >> 20
         return pixels
 

@@ -9,14 +9,16 @@ from queuepretrain.data.tokenizer import Tokenizer
 from queuepretrain.models.coca.model import CoCa
 from queuepretrain.models.dual_encoder import DualEncoder
 from queuepretrain.models.folder import ModelFolder
+from queuepretrain.models.published.sentence_model import read_sentence_model
 
 TEXTS_AT_ONCE = 2**14
 
 
 def tokenizer_of(config: PretrainConfig, max_tokens: int) -> Tokenizer:
     if config.init:
-        return Tokenizer.from_folder(ModelFolder(config.init).path, max_tokens)
-    return Tokenizer.from_pretrained(config.text.model, max_tokens)
+        return Tokenizer.from_files(ModelFolder(config.init).tokenizer_files(), max_tokens)
+    tokenizer = Tokenizer.from_pretrained(config.text.model, max_tokens)
+    return tokenizer.with_normalizers(read_sentence_model(config.text).normalizers())
 
 
 def starting_encoder(config: PretrainConfig, splits: Splits) -> DualEncoder:

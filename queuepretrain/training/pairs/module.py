@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from queuepretrain.config.pretraining import PretrainConfig
 from queuepretrain.data.batching.pairs import Batch
 from queuepretrain.errors import TrainingDivergedError
+from queuepretrain.models.description import DualEncoderDescription
 from queuepretrain.models.dual_encoder import DualEncoder
 from queuepretrain.objectives.pair_loss import AnyPairLoss, PairLoss
 from queuepretrain.training.data_module import TrainingLoader
@@ -48,6 +49,7 @@ class PretrainModule(Task):
         encoder.image.set_frames(config.image.frames or 1)
         self.terms = nn.ModuleDict(terms_of(config, configured_loss(config, encoder.dim) if loss is None else loss))
         self.augment = augment
+        self.facts: dict[str, str] = {}  # further rows of the model card
         self.monitor = "mean_recall" if config.caption.contrastive_weight else "caption_likelihood"
         self.averaged = None
         if config.queue.method == "momentum":
@@ -62,9 +64,11 @@ class PretrainModule(Task):
         return cast(list[Term], list(self.terms.values()))
 
     @property
-    def temperature(self) -> float:
+    def description(self) -> DualEncoderDescription:
+        """Of the model as it stands."""
         loss = self.terms["contrastive"].loss
-        return 1 / loss.scale.item() if isinstance(loss, PairLoss) else self.config.loss.temperature
+        temperature = 1 / loss.scale.item() if isinstance(loss, PairLoss) else self.config.loss.temperature
+        return self.encoder.description.changed(temperature=temperature)
 
     def parameter_groups(self) -> list[Group]:
         config, loop = self.config, self.config.train
@@ -121,7 +125,8 @@ class PretrainModule(Task):
     @property
     def constant_sides(self) -> tuple[str, ...]:
         """Those whose inputs are the same in every epoch."""
-        return ("text",) if self.augment is not None or self.config.image.is_augmented else ("image", "text")
+        image = self.config.image
+        return ("text",) if self.augment is not None or image.is_augmented or image.patch_drop else ("image", "text")
 
     def known_features(self, sample: IndexedSample) -> Mapping[str, KnownFeatures]:
         """By side, what spares a step the frozen part of a tower."""

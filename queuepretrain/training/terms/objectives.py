@@ -10,7 +10,7 @@ from queuepretrain.training.terms.term import Term
 
 def terms_of(config: PretrainConfig, loss: AnyPairLoss) -> dict[str, Term]:
     match config.objective:
-        case "contrastive":
+        case "contrastive" | "adapt":
             return {"contrastive": ContrastiveTerm(loss)}
         case "coca":
             contrastive = ContrastiveTerm(loss, config.caption.contrastive_weight)

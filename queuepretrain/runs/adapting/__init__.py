@@ -1,0 +1,1 @@
+"""Adapting an aligned model: encode once, fit a map, train the upper blocks, and keep what helps."""
