@@ -11,11 +11,20 @@ from typing import Any
 
 import queuepretrain
 from queuepretrain.cli.parser import build_parser
+from queuepretrain.cli.text import as_text, evaluation_text, matches_text
 from queuepretrain.config.launch import is_first_rank
 from queuepretrain.errors import TrainingDivergedError, TrainingInterrupted, UserError
+from queuepretrain.inference.wording import safe_lines
 from queuepretrain.process import leave_quickly, tune_process
 
 SETTING = re.compile(r"(?!-)[^/=]*=")  # not a flag, a path or a URL
+
+
+class _SafeFormatter(logging.Formatter):
+    """A warning may quote a file's name or a cell."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        return safe_lines(super().format(record))
 
 
 def run() -> None:
@@ -41,12 +50,13 @@ def main(argv: Sequence[str]) -> int:
     arguments = vars(parser.parse_args(words))
     logger, handler = logging.getLogger("queuepretrain"), logging.StreamHandler()
     logger.setLevel(logging.INFO if is_first_rank() else logging.ERROR)
+    handler.setFormatter(_SafeFormatter())
     logger.addHandler(handler)
     logger.propagate = False
     try:
         return _carry_out(arguments.pop("function"), arguments.pop("json", False), arguments, settings)
     except (UserError, OSError, TrainingDivergedError) as error:
-        print(f"error: {error}", file=sys.stderr)
+        print(safe_lines(f"error: {error}"), file=sys.stderr)
         return error.exit_code if isinstance(error, TrainingDivergedError) else 2
     except TrainingInterrupted as stop:
         return int(stop.code or 1)
@@ -77,29 +87,12 @@ def _carry_out(function: str, as_json: bool, arguments: dict[str, Any], settings
         result = getattr(result, "metrics", {}) | {"out": os.fspath(result)}
     elif function == "embed":
         result = {name: list(array.shape) for name, array in result.items()} | {"out": arguments["out"]}
-    elif function == "search" and not as_json:
-        result = [f"{match['score']:.3f}  {match['image'] or match['row']}" for match in result]
-    print(json.dumps(result) if as_json else _as_text(result))
+    if as_json:
+        print(json.dumps(result))
+    elif function == "search":
+        print(matches_text(result))
+    elif function == "evaluate":
+        print(evaluation_text(result, arguments["run"]))
+    else:
+        print(as_text(result))
     return 1 if function == "check_data" and result["problems"] else 0
-
-
-def _as_text(value: Any, indent: str = "") -> str:
-    """Keys and values in two columns; whatever is nested goes indented under its key."""
-    if isinstance(value, dict) and value:
-        width = max(map(len, value), default=0)
-        return "\n".join(
-            f"{indent}{key}\n{_as_text(item, indent + '  ')}"
-            if _is_nested(item)
-            else f"{indent}{key:{width}}  {_as_text(item)}"
-            for key, item in value.items()
-        )
-    if _is_nested(value):
-        return "\n".join(_as_text(item, indent) if isinstance(item, dict) else indent + item for item in value)
-    if isinstance(value, list | dict):
-        return " ".join(map(_as_text, value)) or "none"
-    return f"{value:.4g}" if isinstance(value, float) and abs(value) < 1000 else str(value)
-
-
-def _is_nested(value: Any) -> bool:
-    is_listing = isinstance(value, list) and any(isinstance(item, dict | str) for item in value[:1])
-    return is_listing or (isinstance(value, dict) and bool(value))

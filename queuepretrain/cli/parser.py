@@ -4,7 +4,7 @@ import argparse
 from typing import get_args
 
 from queuepretrain import __version__
-from queuepretrain.config.finetuning import TaskName
+from queuepretrain.config.names import TaskName
 from queuepretrain.formats.names import FORMAT_NAMES
 
 RUN_HELP = "a run folder, a model folder, or a published CLIP or SigLIP by its hub name or folder"
@@ -38,6 +38,9 @@ def build_parser() -> argparse.ArgumentParser:
     evaluate = _model_verb(verbs, "evaluate", "score a model on a data set")
     _add_data(evaluate)
     _add_templates(evaluate)
+    evaluate.add_argument("--against", metavar="OTHER", help="also score this model, and say if the two really differ")
+    evaluate.add_argument("--by", metavar="COLUMN", help="also score each group of this column of the table")
+    evaluate.add_argument("--report", metavar="X.html", help="also write a page with the scores and the worst queries")
     evaluate.add_argument("--beams", type=int, metavar="N", help="for a CoCa's captions; default: 3")
 
     embed = _model_verb(verbs, "embed", "write a unit vector for each row's image and text")

@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from queuepretrain.commands.load import load_embedder
 from queuepretrain.config.data import ReadConfig, as_source
@@ -11,11 +11,17 @@ from queuepretrain.config.schema import Precision
 from queuepretrain.data.images import as_image
 from queuepretrain.errors import UserError
 
+if TYPE_CHECKING:
+    from queuepretrain.inference.loaded import AnyImage
+    from queuepretrain.inference.search.index import Match, SearchIndex
+
 PathLike = str | os.PathLike[str]
 MAX_ON_A_SHEET = 100
 
 
-def open_index(run: PathLike, data: object, device: str = "auto", precision: Precision = "fp32", **reading: Any) -> Any:
+def open_index(
+    run: PathLike, data: object, device: str = "auto", precision: Precision = "fp32", **reading: Any
+) -> "SearchIndex":
     """A table, a folder or a file of `embed`, ready for many calls of `.search(text=..., image=..., top=...)`."""
     config = validate(ReadConfig, reading)
     from queuepretrain.inference.search.index import SearchIndex
@@ -27,24 +33,25 @@ def search(
     run: PathLike,
     data: object,
     text: str | None = None,
-    image: Any = None,
+    image: "AnyImage | None" = None,
     top: int = 10,
     sheet: PathLike | None = None,
     **options: Any,
-) -> list[dict[str, Any]]:
-    """The `top` matches, best first. `sheet` names a PNG to draw them in."""
-    from queuepretrain.inference.search.contact_sheet import draw_results, is_replaceable
+) -> "list[Match]":
+    """The `top` matches, best first, as `SearchIndex.search` gives them. `sheet` names a PNG to draw them in."""
+    from queuepretrain.inference.search.contact_sheet import MATCH_LINES, draw_results, is_replaceable, match_label
     from queuepretrain.inference.search.index import check_query
 
     check_query(text, image, top)
     if sheet and not is_replaceable(Path(sheet)):
         raise UserError(f"--sheet {sheet} must end in .png, and must not be a picture that search did not draw")
-    image = None if image is None else as_image(image, "the query")
+    query = None if image is None else as_image(image, "the query")
     index = open_index(run, data, **options)
-    results = index.search(text, image, top)
+    results = index.search(text, query, top)
     if sheet:
-        if index.images is None:
+        if not index.images:
             raise UserError(f"{data} has no `path` array, so there is nothing to draw")
-        tiles = [(index.images[result["row"]], f"{result['score']:.3f}") for result in results[:MAX_ON_A_SHEET]]
-        draw_results(Path(sheet), text or "", tiles if image is None else [(image, "query"), *tiles])
+        tiles = [(index.images[match["row"]], match_label(match)) for match in results[:MAX_ON_A_SHEET]]
+        lines = MATCH_LINES if index.columns else 1
+        draw_results(Path(sheet), text or "", tiles if query is None else [(query, "query"), *tiles], lines)
     return results

@@ -11,6 +11,7 @@ from queuepretrain.config.derived import DEFAULT_FRAMES
 from queuepretrain.config.schema import Precision
 from queuepretrain.data.images import ImageSource
 from queuepretrain.data.pairs import distinct
+from queuepretrain.data.skips import Skips
 from queuepretrain.data.tokenizer import Tokenizer
 from queuepretrain.errors import UserError
 from queuepretrain.inference.batching import OnError, as_list, decoded_batches, images_a_batch
@@ -93,3 +94,17 @@ class Embedder(LoadedModel):
                     vectors[torch.tensor(rows) + start] = tower(*(part.to(self.device) for part in batch)).cpu()
                     done += len(rows)
         return vectors if len(unique) == len(places) else vectors[places]
+
+
+def encode_readable(model: Embedder, images: Sequence[ImageSource], skips: Skips) -> tuple[Tensor, Tensor]:
+    """Vectors, and flags on the images that could be read. A model's own NaN is not a skip: it scores as a miss."""
+    readable = torch.ones(len(images), dtype=torch.bool)
+
+    def skip(row: int, problem: str) -> None:
+        readable[row] = False
+        skips.add_all([problem])
+
+    vectors = model.encode_images(images, skip)
+    if skips.count >= max(skips.total, 1):
+        raise UserError(f"no image can be read. The first: {next(iter(skips.lost))}")
+    return vectors, readable

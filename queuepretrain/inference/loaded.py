@@ -1,8 +1,9 @@
 """What every loaded model has, and what it may be asked."""
 
-from collections.abc import Sequence
-from typing import Any, NoReturn
+from collections.abc import Iterable, Mapping, Sequence
+from typing import IO, Any, NoReturn
 
+import numpy as np
 from torch import Tensor
 
 from queuepretrain.config.finetuning import DEFAULT_MIN_SCORE
@@ -14,7 +15,9 @@ from queuepretrain.models.folder import ModelFolder
 from queuepretrain.models.hardware import choose_device, choose_dtype
 from queuepretrain.models.running import Inference
 
-Images = ImageSource | Sequence[ImageSource]
+# A mapping is the hub's {bytes, path}. An array of four dimensions is many images.
+AnyImage = ImageSource | bytes | bytearray | memoryview | IO[bytes] | np.ndarray | Tensor | Mapping[str, Any]
+Images = AnyImage | Iterable[AnyImage]
 
 
 class LoadedModel:

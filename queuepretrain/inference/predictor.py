@@ -1,22 +1,16 @@
 """A loaded classifier, detector, segmenter or question answerer that takes files."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator
 
-from queuepretrain.config.data import Data, ReadConfig
 from queuepretrain.config.finetuning import DEFAULT_MIN_SCORE
 from queuepretrain.config.schema import Precision
-from queuepretrain.data.annotations.sets import LabelSpace, Request
-from queuepretrain.data.images import ImageSource
-from queuepretrain.data.skips import Skips
 from queuepretrain.data.tokenizer import Tokenizer
 from queuepretrain.errors import UserError
 from queuepretrain.inference.batching import as_list, decoded_batches, images_a_batch
-from queuepretrain.inference.loaded import LoadedModel
+from queuepretrain.inference.loaded import Images, LoadedModel
 from queuepretrain.models.description import FinetunedDescription
 from queuepretrain.models.folder import ModelFolder
 from queuepretrain.tasks.base import Result
-from queuepretrain.tasks.batches import AnnotatedBatches
 from queuepretrain.tasks.choice import task_named
 
 
@@ -26,7 +20,6 @@ class Predictor(LoadedModel):
         assert isinstance(folder.description, FinetunedDescription)
         self.description = described = folder.description
         self.classes = described.classes
-        self.space = LabelSpace(described.classes, described.mask_values, described.ignore_index)
         self.vision_task = task_named(described.task)
         self.network = folder.restore(lambda: self.vision_task.rebuild(described))
         self.network.to(self.device)
@@ -35,17 +28,12 @@ class Predictor(LoadedModel):
         self.tokenizer = Tokenizer.from_folder(folder.path, described.text.max_tokens) if described.text else None
 
     def predict(
-        self,
-        images: ImageSource | Sequence[ImageSource],
-        min_score: float = DEFAULT_MIN_SCORE,
-        question: str | None = None,
+        self, images: Images, min_score: float = DEFAULT_MIN_SCORE, question: str | None = None
     ) -> list[Result]:
         """For each image: its `label`, `objects` or `answer`, or its `mask` as an array of the classes' values."""
         return list(self.stream(images, min_score, question))
 
-    def stream(
-        self, images: ImageSource | Sequence[ImageSource], min_score: float, question: str | None = None
-    ) -> Iterator[Result]:
+    def stream(self, images: Images, min_score: float, question: str | None = None) -> Iterator[Result]:
         task, question = self.vision_task, (question or "").strip()
         if task.takes_question and not question:
             raise UserError("this model answers a question about each image: add --question")
@@ -55,20 +43,3 @@ class Predictor(LoadedModel):
             with self.inference():
                 predictions = self.network.predict(pixels.to(self.device), given)
             yield from (task.describe(prediction, self.description, min_score) for prediction in predictions)
-
-    def evaluate(self, source: Data, config: ReadConfig) -> dict[str, Any]:
-        task, skips = self.vision_task, Skips(config.max_skipped)
-        (data,) = task.read(Request(source, "score", config, self.space, skips))
-        skips.report(f"{data.image_count} images")
-        batches = AnnotatedBatches(task, data, self.description.image, self.tokenizer, 0)
-        scorer, scored = task.scorer(self.classes), 0
-        for batch in map(batches.of_validation, batches.validation_plan(self.batch_size)):
-            skips.add_all(batch["problems"])
-            if batch["truths"]:
-                with self.inference():
-                    predictions = self.network.predict(batch["pixels"].to(self.device), batch["given"])
-                scorer.update(predictions, batch["truths"])
-                scored += len(predictions)
-        if not scored:
-            raise UserError(f"{source} has no readable image")
-        return {**scorer.compute(), "images": scored, "skipped_images": skips.count}

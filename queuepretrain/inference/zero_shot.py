@@ -14,12 +14,16 @@ TEXT_START_NORM = 1.0
 TEMPLATES = ("{}", "a photo of {}", "a photo of a {}")
 
 
-def class_vectors(model: Embedder, names: Sequence[str], templates: Sequence[str] | None = None) -> Tensor:
-    """[classes, D]: the mean embedding of each name over the prompt templates."""
-    templates = templates or TEMPLATES
+def check_templates(templates: Sequence[str]) -> None:
     for template in templates:
         if "{}" not in template:
             raise UserError(f"the template '{template}' needs {{}} where the class name goes")
+
+
+def class_vectors(model: Embedder, names: Sequence[str], templates: Sequence[str] | None = None) -> Tensor:
+    """[classes, D]: the mean embedding of each name over the prompt templates."""
+    templates = templates or TEMPLATES
+    check_templates(templates)
     prompts = [template.replace("{}", name.replace("_", " ")) for name in names for template in templates]
     return functional.normalize(model.encode_texts(prompts).view(len(names), len(templates), -1).mean(1), dim=1)
 

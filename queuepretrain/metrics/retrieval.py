@@ -5,7 +5,8 @@ import math
 import torch
 from torch import Tensor
 
-RECALL_AT = (1, 5, 10)
+from queuepretrain.metrics.tallies import WAYS, recall_tally
+
 SCORES_AT_ONCE = 2**20
 
 
@@ -14,14 +15,14 @@ def retrieval_scores(images: Tensor, texts: Tensor, pairs: Tensor) -> dict[str, 
     (image_ids, image_of), (text_ids, text_of) = (column.unique(return_inverse=True) for column in pairs.T)
     images = images if len(image_ids) == len(images) else images[image_ids]
     texts = texts if len(text_ids) == len(texts) else texts[text_ids]
-    pairs = torch.stack([image_of, text_of], dim=1)
-    ranks = dict(zip(("image_to_text", "text_to_image"), first_right_ranks(images, texts, pairs), strict=True))
-    scores = {
-        f"{way}_R@{k}": 100 * float((rank <= k).double().mean()) for way, rank in ranks.items() for k in RECALL_AT
-    }
-    scores["mean_recall"] = sum(scores.values()) / len(scores)
-    for (way, rank), candidates in zip(ranks.items(), (texts, images), strict=True):
-        scores[f"{way}_median_rank"] = float(rank.clamp(max=len(candidates)).quantile(0.5))
+    return scores_of_ranks(*first_right_ranks(images, texts, torch.stack([image_of, text_of], dim=1)))
+
+
+def scores_of_ranks(image_ranks: Tensor, text_ranks: Tensor) -> dict[str, float]:
+    scores = recall_tally(image_ranks.cpu().numpy(), text_ranks.cpu().numpy()).scores()
+    scores["mean_recall"] = scores.pop("mean_recall")  # after those that it is the mean of
+    for way, ranks, candidates in zip(WAYS, (image_ranks, text_ranks), (text_ranks, image_ranks), strict=True):
+        scores[f"{way}_median_rank"] = float(ranks.clamp(max=len(candidates)).quantile(0.5))
     return scores
 
 

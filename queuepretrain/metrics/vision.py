@@ -1,7 +1,7 @@
 """The fine-tuning tasks' scores, from 0 to 1, gathered batch by batch."""
 
 from collections.abc import Mapping, Sequence
-from typing import Protocol, TypeVar
+from typing import Protocol, TypeVar, runtime_checkable
 
 import numpy as np
 import torch
@@ -10,7 +10,8 @@ from torchmetrics.classification import MulticlassJaccardIndex
 from torchmetrics.detection import MeanAveragePrecision
 
 from queuepretrain.config.finetuning import IGNORED, USUAL_MAX_DETECTIONS
-from queuepretrain.metrics.classification import classification_scores
+from queuepretrain.metrics.classification import classification_scores, label_hits, label_tally
+from queuepretrain.metrics.tallies import Tally, overlap_tally, share_tally
 
 Scores = Mapping[str, float | dict[str, float]]  # `per_class` leaves out the classes that the data lacks
 
@@ -22,6 +23,13 @@ class Scorer(Protocol[Prediction, Truth]):
     def update(self, predictions: Sequence[Prediction], truths: Sequence[Truth]) -> None: ...
 
     def compute(self) -> Scores: ...
+
+
+@runtime_checkable
+class Tallying(Protocol):
+    """A scorer whose scores add up over images, so that they can be grouped and resampled."""
+
+    def tally(self) -> Tally: ...
 
 
 class LabelScorer:
@@ -37,14 +45,19 @@ class LabelScorer:
     def compute(self) -> Scores:
         return classification_scores(torch.stack(self.probabilities), torch.tensor(self.labels), self.classes)
 
+    def tally(self) -> Tally:
+        return label_tally(torch.stack(self.probabilities), torch.tensor(self.labels))
+
 
 class AnswerScorer(LabelScorer):
     """An answer that training never saw is -1, and a miss."""
 
     def compute(self) -> Scores:
-        chances = torch.stack(self.probabilities)
-        right = (chances.argmax(1) == torch.tensor(self.labels)) & chances.isfinite().all(1)
-        return {"accuracy": float(right.float().mean())}
+        return self.tally().scores()
+
+    def tally(self) -> Tally:
+        hits = label_hits(torch.stack(self.probabilities), torch.tensor(self.labels))
+        return share_tally({"accuracy": hits["accuracy"]})
 
 
 class BoxScorer:
@@ -79,10 +92,18 @@ class MaskScorer:
         self.metric = MulticlassJaccardIndex(
             len(classes), ignore_index=IGNORED, validate_args=False, sync_on_compute=False
         )
+        self.images: list[tuple[np.ndarray, np.ndarray, int]] = []  # as `overlap_tally` takes them
 
     def update(self, predictions: Sequence[Tensor], truths: Sequence[np.ndarray]) -> None:
         for predicted, truth in zip(predictions, truths, strict=True):
+            before = self.metric.confmat.clone()
             self.metric.update(predicted[None].long(), torch.from_numpy(truth)[None].long())
+            counts = (self.metric.confmat - before).numpy()
+            overlaps = counts.diagonal().copy()
+            self.images.append((overlaps, counts.sum(0) + counts.sum(1) - overlaps, counts.sum()))
+
+    def tally(self) -> Tally:
+        return overlap_tally(*map(np.array, zip(*self.images, strict=True)))
 
     def compute(self) -> Scores:
         counts = self.metric.confmat.double()

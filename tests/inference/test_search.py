@@ -1,4 +1,6 @@
+import datetime
 import json
+import math
 import shutil
 
 import numpy as np
@@ -89,3 +91,36 @@ def test_the_large_index_finds_the_exact_neighbours(tmp_path, monkeypatch, dim):
     assert index.codes is not None
     for query in vectors[:20]:
         assert index.find(query, 10)[0].tolist() == np.argsort(-vectors[20:] @ query)[:10].tolist()
+
+
+def test_matches_show_their_captions_and_columns(trained, scenes, tmp_path, cli):
+    files = sorted((scenes / "val").iterdir())[:3]
+    rows = [(file, f"shoe {n}\r\nnew\x1b[2J\u202e", f"00{n}", "", "high") for n, file in enumerate(files)]
+    table = put(tmp_path / "t.csv", as_csv([("image", "title", "sku", "note", "score"), *rows]))
+    qp.embed(trained, table, tmp_path / "v.parquet")
+    for data in (table, table, tmp_path / "v.parquet"):  # the second time from the cache
+        words = ["search", trained.path, data, "--image", files[2], "--top", 1]
+        (match,) = json.loads(cli(*words, "--json")[1])
+        assert match["caption"].split() == rows[2][1].split()
+        assert match["columns"] == {"sku": "002", "note": "", "score": "high"}
+        lines = [line.strip() for line in cli(*words, "--sheet", tmp_path / "s.png")[1].splitlines()]
+        assert lines == [f"1.000  {files[2]}", "shoe 2 new\\x1b[2J\\u202e", "sku: 002; score: high"]
+    (plain,) = qp.search(trained, files, image=files[2], top=1, sheet=tmp_path / "plain.png")
+    assert set(plain) == {"image", "score", "row"}
+    below_the_score = np.array(Image.open(tmp_path / "s.png"))[Image.open(tmp_path / "plain.png").height :]
+    assert below_the_score.min() < 100
+
+
+def test_any_cell_is_fit_for_json(trained):
+    cells = {"day": datetime.date(2020, 1, 2), "price": math.nan, "sizes": np.arange(2), "more": {"raw": b"\xff"}}
+    (match,) = qp.search(trained, [{"image": png(0), **cells, "caption": "a"}], text="a")
+    expected = {"day": "2020-01-02", "price": None, "sizes": [0, 1], "more": {"raw": "(1 bytes)"}}
+    assert json.loads(json.dumps(match, allow_nan=False))["columns"] == expected
+
+
+def test_a_files_name_cannot_steer_the_terminal(trained, tmp_path, cli):
+    put(tmp_path / "good\x1b[2J.png", png(0))
+    put(tmp_path / "bad\x1b[2J.png", "no picture")
+    for words in (["search", "--text", "a"], ["predict", "--labels", "a", "b"]):
+        _, out, err = cli(words[0], trained.path, tmp_path, *words[1:])
+        assert "\x1b" not in out + err and "bad\\x1b[2J.png" in err

@@ -1,8 +1,9 @@
 """Pictures of queries and their best matches."""
 
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 from PIL.PngImagePlugin import PngInfo
@@ -10,9 +11,11 @@ from PIL.PngImagePlugin import PngInfo
 from queuepretrain.data.clips import preview
 from queuepretrain.data.images import ImageSource
 from queuepretrain.files import atomic
+from queuepretrain.inference.wording import columns_line, one_line
 
 TILE, GAP, TEXT_WIDTH = 96, 10, 250
-COLUMNS, LINE = 6, 16
+COLUMNS, LINE, LETTER = 6, 16, 7  # the last two in px
+MATCH_LINES, LONGEST_CAPTION, LONGEST_CELL = 7, 90, 30
 MAKER = "queuepretrain"
 
 
@@ -39,15 +42,23 @@ def draw_results(target: Path, title: str, tiles: Sequence[tuple[ImageSource, st
     across, down, top = (TILE + GAP) * (1 if lines == 1 else 2), TILE + GAP + lines * LINE, GAP + 2 * LINE * bool(title)
     sheet = Image.new("RGB", (GAP + across * COLUMNS, top + down * -(-len(tiles) // COLUMNS)), "white")
     canvas, font = ImageDraw.Draw(sheet), ImageFont.load_default(12)
-    canvas.text((GAP, GAP), textwrap.shorten(title, 80), "black", ImageFont.load_default(15))
+    canvas.text((GAP, GAP), one_line(title, 80), "black", ImageFont.load_default(15))
     for place, (image, text) in enumerate(tiles):
         x, y = GAP + place % COLUMNS * across, top + place // COLUMNS * down
         sheet.paste(_tile(image), (x, y))
-        canvas.multiline_text((x, y + TILE + 2), textwrap.fill(text, across // 6, max_lines=lines), "black", font)
+        wrapped = [line for part in text.split("\n") for line in textwrap.wrap(part, across // LETTER)]
+        if len(wrapped) > lines:
+            wrapped[lines - 1 :] = [wrapped[lines - 1] + "..."]
+        canvas.multiline_text((x, y + TILE + 2), "\n".join(wrapped), "black", font)
     notes = PngInfo()
     notes.add_text("Software", MAKER)
     with atomic(target) as path:
         sheet.save(path, pnginfo=notes)
+
+
+def match_label(match: Mapping[str, Any]) -> str:
+    caption = one_line(match.get("caption", ""), LONGEST_CAPTION)
+    return f"{match['score']:.3f}  {caption}\n{columns_line(match.get('columns', {}), LONGEST_CELL)}"
 
 
 def is_replaceable(target: Path) -> bool:

@@ -3,12 +3,12 @@
 import hashlib
 import json
 import logging
+import math
 import os
 import shutil
-from collections.abc import Callable, Sequence
-from functools import cached_property
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NotRequired, TypedDict
 
 import numpy as np
 from filelock import FileLock
@@ -16,16 +16,17 @@ from platformdirs import user_cache_path
 
 from queuepretrain.config.data import Data, ReadConfig
 from queuepretrain.data import remote
-from queuepretrain.data.images import ImageSource
 from queuepretrain.data.layout.walk import find_images
 from queuepretrain.data.refs import ImageFile, ShardMember, exact_fingerprint
 from queuepretrain.data.skips import Skips
+from queuepretrain.data.sources.base import Rows
 from queuepretrain.data.sources.captions import read_rows
+from queuepretrain.data.tables import text_column
 from queuepretrain.data.tables.parquet import ParquetCell, RowGroup
 from queuepretrain.errors import UserError
 from queuepretrain.files import atomic
-from queuepretrain.inference.embedder import Embedder
-from queuepretrain.inference.evaluation import encode_readable
+from queuepretrain.inference.embedder import Embedder, encode_readable
+from queuepretrain.inference.loaded import AnyImage
 from queuepretrain.inference.search import saved
 from queuepretrain.inference.search.nearest import VECTORS, NearestVectors, write_vectors
 
@@ -41,23 +42,36 @@ class ImageList(NamedTuple):
     images: list[ImageFile]
 
 
-class SearchIndex:
-    """`images` are the collection's paths; None for saved embeddings that have no `path` array."""
+class Match(TypedDict):
+    image: str | None
+    score: float
+    row: int
+    caption: NotRequired[str]
+    columns: NotRequired[dict[str, Any]]
 
-    images: Any
+
+class SearchIndex:
+    """A collection that is ready for many queries. A match's `row` indexes its `images` and `columns`.
+
+    `images` is empty for saved embeddings that have no `path` array. `columns` are a table's, its captions too.
+    """
+
+    images: Sequence[ImageFile]
+    columns: dict[str, list[Any]]
 
     def __init__(
         self, model: Embedder, source: Data | ImageList, reading: ReadConfig, cache: Path | None = None
     ) -> None:
         """`source` is a data set, or a file of `embed`."""
-        self.model, self._source, self._reading = model, source, reading
+        self.model = model
+        self._caption_column: str | None = None
         cache = cache or Path(os.environ.get("QUEUEPRETRAIN_CACHE") or user_cache_path("queuepretrain")) / "search"
         cache.mkdir(parents=True, exist_ok=True, mode=0o700)
         self._folder = cache / _mark(model.folder.path.resolve(), isinstance(source, ImageList) or source).hex()
         self._model_mark = _mark([_state_of(path) for path in model.folder.weight_files], model.dtype)
         with FileLock(self._folder.with_suffix(".lock")):
             if isinstance(source, Path) and saved.holds_vectors(source):
-                self._open_saved(source)
+                self._open_saved(source, reading)
             else:
                 self._open_files(source, reading)
             self._rows, self._nearest = np.load(self._folder / "rows.npy"), NearestVectors(self._folder)
@@ -68,24 +82,26 @@ class SearchIndex:
     def __len__(self) -> int:
         return len(self._rows)
 
-    def search(self, text: str | None = None, image: ImageSource | None = None, top: int = 10) -> list[dict[str, Any]]:
-        """The best matches, each with its `image`, cosine `score`, and first `row` in the collection."""
+    def search(self, text: str | None = None, image: AnyImage | None = None, top: int = 10) -> list[Match]:
+        """The best matches, each with its `image`, cosine `score`, and first `row` in the collection.
+
+        Where the collection has them, a match also has that row's `caption`, and its other `columns` by name.
+        """
         check_query(text, image, top)
         query = self.model.encode_images(image) if image is not None else self.model.encode_texts([text or ""])
         places, scores = self._nearest.find(query[0].numpy(), top)
         return [
-            {"image": None if self.images is None else str(self.images[row]), "score": score, "row": row}
-            for row, score in zip(self._rows[places].tolist(), scores.tolist(), strict=True)
+            self._match(row, score) for row, score in zip(self._rows[places].tolist(), scores.tolist(), strict=True)
         ]
 
-    @cached_property
-    def columns(self) -> dict[str, list[Any]]:
-        """The collection's other columns, its captions too, by name. A result's `row` indexes them."""
-        if isinstance(self._source, ImageList):
-            return {}
-        if isinstance(self._source, Path) and saved.holds_vectors(self._source):
-            return saved.read_columns(self._source)
-        return read_rows(self._source, self._reading, Skips(quiet=True), with_columns=True).named_columns()
+    def _match(self, row: int, score: float) -> Match:
+        match = Match(image=str(self.images[row]) if self.images else None, score=score, row=row)
+        cells = {name: _fit_for_json(column[row]) for name, column in self.columns.items()}
+        if self._caption_column and isinstance(cells[self._caption_column], str):
+            match["caption"] = cells.pop(self._caption_column)
+        if cells:
+            match["columns"] = cells
+        return match
 
     def _refresh(self, mark: bytes, compute: Callable[[], tuple[np.ndarray, np.ndarray, np.ndarray]]) -> None:
         """`compute` gives vectors, their rows, and a mark for each."""
@@ -102,8 +118,14 @@ class SearchIndex:
 
     def _open_files(self, source: Data | ImageList, reading: ReadConfig) -> None:
         skips = Skips(reading.max_skipped)
-        self.images = source.images if isinstance(source, ImageList) else read_rows(source, reading, skips).images
-        first_row = {image: row for row, image in reversed(list(enumerate(self.images or []))) if image}
+        if isinstance(source, ImageList):
+            table = Rows({"image": source.images})
+        else:
+            table = read_rows(source, reading, skips, with_columns=True)
+        self.images, self.columns = table.images or [], table.named_columns()
+        texts = {name: cells for name, cells in self.columns.items() if cells and isinstance(cells[0], str)}
+        self._caption_column = next((name for name, cells in texts.items() if cells == table.texts), None)
+        first_row = {image: row for row, image in reversed(list(enumerate(self.images))) if image}
         if not first_row:
             raise UserError(f"{source} names no images")
         rows = np.array(sorted(first_row.values()))
@@ -127,16 +149,19 @@ class SearchIndex:
         if (lost := len(images) - len(np.load(self._folder / "rows.npy"))) > skips.count:
             log.warning("%d unreadable images are left out", lost)
 
-    def _open_saved(self, source: Path) -> None:
-        self.images = saved.read_array(source, "path")
+    def _open_saved(self, source: Path, reading: ReadConfig) -> None:
+        paths = saved.read_array(source, "path")
+        self.images, self.columns = [] if paths is None else paths.tolist(), saved.read_columns(source)
+        names = list(self.columns)
+        self._caption_column = next((names[place] for place in text_column(reading.text_column).find(names)), None)
 
         def compute() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
             vectors = saved.read_array(source, "image")
             if vectors is None or vectors.ndim != 2 or vectors.shape[1] != self.model.dim:
                 raise UserError(f"{source} has no `image` array of this model's {self.model.dim} columns")
-            if self.images is not None and len(self.images) != len(vectors):
+            if paths is not None and len(paths) != len(vectors):
                 raise UserError(f"{source} has {len(self.images)} paths for {len(vectors)} vectors")
-            rows = np.arange(len(vectors)) if self.images is None else np.unique(self.images, return_index=True)[1]
+            rows = np.arange(len(vectors)) if paths is None else np.unique(paths, return_index=True)[1]
             lengths = np.sqrt(np.einsum("ij,ij->i", vectors, vectors, dtype=np.float32))
             rows = np.sort(rows[lengths[rows] > 0])  # NaN fails this too
             if not len(rows):
@@ -154,7 +179,7 @@ class SearchIndex:
         if recorded:
             is_same = recorded == saved.model_fingerprint(self.model)
         else:
-            paths = [] if self.images is None else [str(self.images[row]) for row in rows[:5]]
+            paths = [str(self.images[row]) for row in rows[:5]] if self.images else []
             likeness = (self.model.encode_images(paths, lambda *_: None).numpy() * vectors[: len(paths)]).sum(1)
             if not np.isfinite(likeness).any():
                 log.warning(
@@ -169,6 +194,24 @@ class SearchIndex:
 def check_query(text: str | None, image: Any, top: int) -> None:
     if (text is None) == (image is None) or (text is not None and not text.strip()) or top < 1:
         raise UserError("search takes either a text that is not blank or an image, and a top of at least 1")
+
+
+def _fit_for_json(cell: object) -> Any:
+    """Dates, decimals and the like become text. NaN, which data frames use for a blank, becomes None."""
+    match cell:
+        case np.generic() | np.ndarray():
+            return _fit_for_json(cell.tolist())
+        case float():
+            return cell if math.isfinite(cell) else None
+        case None | str() | int():
+            return cell
+        case Mapping():
+            return {str(key): _fit_for_json(value) for key, value in cell.items()}
+        case list() | tuple():
+            return [_fit_for_json(item) for item in cell]
+        case bytes():
+            return f"({len(cell)} bytes)"
+    return str(cell)
 
 
 def _state_of(file: ImageFile | Path) -> Sequence[object]:

@@ -1,0 +1,1 @@
+"""Scoring a loaded model: overall, by group, against another, and as a page."""
