@@ -114,7 +114,9 @@ def _text_route(model: EmbeddingParts, folder: Path) -> Placed:
     tower.backbone.save_pretrained(folder / place)
     write_tokenizer(model.tokenizer, folder / place)
     states = POOLED | {"method_output_name": "last_hidden_state"}
-    _write_reader(folder / place, {"text": states}, "token_embeddings")
+    # Otherwise every load would warn that a pooler, which is never read, has no weights.
+    unpooled = {"add_pooling_layer": False} if getattr(tower.backbone, "pooler", True) is None else {}
+    _write_reader(folder / place, {"text": states}, "token_embeddings", model_kwargs=unpooled)
     mode = next(theirs for theirs, ours in POOLINGS.items() if ours == tower.pooling)
     pooling = _saved(Pooling(tower.width, mode), folder, "text_1_Pooling")
     return [(place, Transformer), pooling, _saved(_dense(tower.projection), folder, "text_2_Dense")]
