@@ -20,10 +20,14 @@ FASTEST = {"scratch": f"--lr 2.5e-4 {ADAMW}", "pretrained": f"--lr 1e-4 {ADAMW}"
 SHORT_RUN_STEPS = {"scratch": 50, "pretrained": 15}
 
 
-def tuned(flags: str) -> peer.Recipe:
+def has_native_bf16() -> bool:
     probe = "import torch; print(torch.cpu._is_avx512_bf16_supported())"
-    native = "True" in subprocess.run([sys.executable, "-c", probe], capture_output=True, text=True).stdout
-    return peer.Recipe(f"--precision {'amp_bf16' if native else 'fp32'} --workers 0 --grad-clip-norm 1 {flags}")
+    return "True" in subprocess.run([sys.executable, "-c", probe], capture_output=True, text=True).stdout
+
+
+def tuned(flags: str) -> peer.Recipe:
+    precision = "amp_bf16" if has_native_bf16() else "fp32"
+    return peer.Recipe(f"--precision {precision} --workers 0 --grad-clip-norm 1 {flags}")
 
 
 def train_ours(preset: str, table: Path, out: Path, seed: int, settings: Sequence[str]) -> dict[str, float]:

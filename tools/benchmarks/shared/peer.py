@@ -2,7 +2,8 @@
 
 import json
 import sys
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tools.benchmarks.shared.tracks import BATCH_SIZE, Track, read_pairs
@@ -74,15 +75,21 @@ def train_command(track: Track, model: Path, table: Path, out: Path, seed: int, 
         "from tools.benchmarks.shared import peer; peer.one_mlp_a_layer();"
         "m.main(sys.argv[1:])"
     )
+    flags = train_flags(model, table, out, seed, replace(recipe, epochs=epochs), track.pairs // BATCH_SIZE // 10)
+    return [sys.executable, "-c", launch, *(["--pretrained-image"] if track.pretrained else []), *flags]
+
+
+def train_flags(model: Path, table: Path, out: Path, seed: int, recipe: Recipe, warmup: int) -> list[str]:
+    """With no validation, and one checkpoint at the end."""
+    epochs = str(recipe.epochs)
     return [
-        sys.executable, "-c", launch, "--model", f"local-dir:{model}", "--device", recipe.device,
+        "--model", f"local-dir:{model}", "--device", recipe.device,
         "--train-data", str(table), "--dataset-type", "csv", "--csv-separator", ",",
         "--csv-img-key", "image", "--csv-caption-key", "caption",
-        "--batch-size", str(recipe.batch_size), "--epochs", str(epochs), "--save-frequency", str(epochs),
-        "--warmup", str(track.pairs // BATCH_SIZE // 10), "--seed", str(seed),
+        "--batch-size", str(recipe.batch_size), "--epochs", epochs, "--save-frequency", epochs,
+        "--warmup", str(warmup), "--seed", str(seed),
         "--log-every-n-steps", "5", "--log-metric-every-n-steps", "5",
-        "--logs", str(out.parent), "--name", out.name,
-        *(["--pretrained-image"] if track.pretrained else []), *recipe.flags.split(),
+        "--logs", str(out.parent), "--name", out.name, *recipe.flags.split(),
     ]  # fmt: skip
 
 
@@ -109,7 +116,6 @@ def checkpoint_of(out: Path) -> Path:
 
 def embed(run: Path, table: Path, out: Path, sides: list[str], hand_tuned: bool) -> None:
     """The loop of open_clip's README. Hand-tuned, it also trims each batch's padding and uses bf16 where native."""
-    import numpy as np
     import open_clip
     import torch
     from PIL import Image
@@ -119,24 +125,33 @@ def embed(run: Path, table: Path, out: Path, sides: list[str], hand_tuned: bool)
     open_clip.load_checkpoint(model, str(checkpoint_of(run)))
     model.eval()
     tokenizer = open_clip.get_tokenizer(name)
+    special = tokenizer.tokenizer  # CLIP pads with its end token
 
     def encode_images(paths):
         return model.encode_image(torch.stack([preprocess(Image.open(path)) for path in paths]), normalize=True)
 
     def encode_texts(texts):
         tokens = tokenizer(texts)
-        return model.encode_text(tokens[:, : (tokens != 1).sum(1).max()] if hand_tuned else tokens, normalize=True)
+        longest = (tokens != special.pad_token_id).sum(1).max() + (special.pad_token_id == special.eos_token_id)
+        return model.encode_text(tokens[:, :longest] if hand_tuned else tokens, normalize=True)
 
-    arrays = {}
     half = hand_tuned and torch.cpu._is_avx512_bf16_supported()
-    columns = zip(*read_pairs(table), strict=True)
+    encoders = {"image": encode_images, "text": encode_texts}
     with torch.inference_mode(), torch.autocast("cpu", torch.bfloat16, enabled=half):
-        for side, encode, column in zip(("image", "text"), (encode_images, encode_texts), columns, strict=True):
-            if side in sides:
-                place = {item: index for index, item in enumerate(dict.fromkeys(column))}
-                items = list(place)
-                vectors = torch.cat([encode(items[i : i + 64]).float() for i in range(0, len(items), 64)])
-                arrays[side] = vectors.numpy()[[place[item] for item in column]]
+        save_vectors(table, {side: encoders[side] for side in sides}, out)
+
+
+def save_vectors(table: Path, encoders: dict[str, Callable], out: Path) -> None:
+    """A vector for each row, as the scorer takes them. What repeats is encoded once."""
+    import numpy as np
+    import torch
+
+    arrays, columns = {}, dict(zip(("image", "text"), zip(*read_pairs(table), strict=True), strict=True))
+    for side, encode in encoders.items():
+        place = {item: index for index, item in enumerate(dict.fromkeys(columns[side]))}
+        items = list(place)
+        vectors = torch.cat([encode(items[i : i + 64]).float() for i in range(0, len(items), 64)])
+        arrays[side] = vectors.numpy()[[place[item] for item in columns[side]]]
     np.savez(out, **arrays)
 
 

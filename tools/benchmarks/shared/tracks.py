@@ -65,16 +65,24 @@ def write_sample(table: Path, pairs: list[tuple[str, str]], steps: int) -> Path:
     return write_pairs(table, pairs[:: len(pairs) // count][:count])
 
 
-def track_tables(track: Track, data: Path, work: Path, tuning: bool) -> tuple[Path, Path]:
-    """The training and scoring tables. With `tuning`, both come from train.csv and val.csv is not read."""
+def track_pairs(data: Path, tuning: bool) -> tuple[list[tuple[str, str]], list[tuple[str, str]]]:
+    """Those to train on and those to score. With `tuning`, both come from train.csv and val.csv is not read."""
     train = read_pairs(data / "train.csv")
-    if tuning:
-        held = set(random.Random(0).sample(sorted(dict(train)), TUNING_IMAGES))
-        train, val = [p for p in train if p[0] not in held], [p for p in train if p[0] in held]
-    else:
-        val = read_pairs(data / "val.csv")
+    if not tuning:
+        return train, read_pairs(data / "val.csv")
+    held = set(random.Random(0).sample(sorted(dict(train)), TUNING_IMAGES))
+    return [p for p in train if p[0] not in held], [p for p in train if p[0] in held]
+
+
+def first_captions(pairs: list[tuple[str, str]]) -> list[tuple[str, str]]:
+    return list(dict(reversed(pairs)).items())
+
+
+def track_tables(track: Track, data: Path, work: Path, tuning: bool) -> tuple[Path, Path]:
+    """The training and scoring tables."""
+    train, val = track_pairs(data, tuning)
     if track.pretrained:  # one caption a photo, so that the budget is one epoch
-        train = list(dict(reversed(train)).items())
+        train = first_captions(train)
         train = random.Random(0).sample(train, min(track.pairs, len(train)))
     stem = f"{data.name}-{track.preset}-{'tuning' if tuning else 'report'}"
     return write_pairs(work / f"{stem}-train.csv", train), write_pairs(work / f"{stem}-val.csv", val)
