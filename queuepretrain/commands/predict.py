@@ -1,5 +1,6 @@
 """Answer for each of some images."""
 
+import logging
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,8 +11,11 @@ from queuepretrain.config.finetuning import DEFAULT_MIN_SCORE
 from queuepretrain.config.schema import Precision
 from queuepretrain.data.clips import is_clip
 from queuepretrain.data.layout.walk import find_images
+from queuepretrain.data.skips import Skips
 from queuepretrain.errors import UserError
 from queuepretrain.models.description import Description, FinetunedDescription
+
+log = logging.getLogger(__name__)
 
 PathLike = str | os.PathLike[str]
 
@@ -29,7 +33,10 @@ def predict(
     **generation: Any,
 ) -> list[dict[str, Any]]:
     """One result, fit for JSON, for each image or clip, in order. `generation` holds `Captioner.caption`'s options."""
-    paths = [Path(images)] if isinstance(images, str | os.PathLike) else [Path(image) for image in images]
+    try:
+        paths = [Path(images)] if isinstance(images, str | os.PathLike) else [Path(image) for image in images]
+    except TypeError:
+        raise UserError("predict takes paths. For pictures in memory, use the methods of qp.load(run)") from None
     from queuepretrain.inference.answers import answers
     from queuepretrain.inference.drawing import draw_prediction, picture_names
 
@@ -59,7 +66,10 @@ def _inputs(path: Path, description: Description) -> list[Path]:
     from queuepretrain.tasks.choice import task_named
 
     takes_clips = description.task == "retrieval" or task_named(description.task).takes_clips
-    files = find_images(path, videos=takes_clips)
+    skips = Skips()
+    files = find_images(path, videos=takes_clips, skips=skips)
+    for remark in skips.remarks():
+        log.warning("%s: %s", path, remark)
     if description.image.frames > 1:
         return list(dict.fromkeys(file if is_clip(file) else file.parent for file in files))
     return files

@@ -53,7 +53,7 @@ class Tokenizer:
         from transformers import AutoTokenizer
 
         try:
-            source: Any = AutoTokenizer.from_pretrained(name)
+            source: Any = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
             definition = source.backend_tokenizer.to_str()
         except Exception as error:  # transformers and the hub client raise a dozen unrelated types
             raise UserError(f"cannot load the tokenizer of '{name}': {error}") from error

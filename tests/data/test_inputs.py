@@ -125,6 +125,11 @@ def test_several_captions_in_columns_or_in_a_printed_list(tmp_path):
     assert rows(put(tmp_path / "t.csv", "image,text\na.png,['x']\na.png,[new] cap")) == [(1, "['x']"), (1, "[new] cap")]
 
 
+def test_a_blank_row_keeps_its_place_for_embed(tmp_path):
+    for table in ("caption\na\n\nb\n", 'caption\na\n""\nb\n', "id,caption\n1,a\n,\n3,b\n"):
+        assert read_rows(put(tmp_path / "t.csv", table), ReadConfig(), Skips()).texts == ["a", "", "b"]
+
+
 def test_half_an_emoji_is_dropped(tmp_path):
     put(tmp_path / "a.png", png(1))
     assert rows(put(tmp_path / "t.jsonl", r'{"image": "a.png", "text": "\ud83d\ude00 cut \ud83d"}')) == [(1, "😀 cut")]
@@ -153,6 +158,7 @@ TWO_WITH_ONE_ID = {"images": [{"id": 7, "file_name": "a.png"}, {"id": 7, "file_n
         ("set.zip", b"PK\x03\x04\xff", "compressed archive: unpack it"),
         ("000.tar.gz", b"\x1f\x8b", "compressed archive: unpack it"),
         ("a.png", png(0), "is one image"),
+        ("data.yaml", "names: [a]", "the task is detection or segmentation"),
     ],
     ids=lambda value: str(value)[:12],
 )

@@ -176,6 +176,9 @@ def label_table(folder, labels, images=None):
     ("labels", "classes", "targets"),
     [
         (["Cat", "cat", "cat", unicodedata.normalize("NFD", "café"), "café"], ["café", "cat"], [1, 1, 1, 0, 0]),
+        (["a\xa0b", "a\xa0b", "a b", "A  b\0", "c"], ["a b", "c"], [0, 0, 0, 0, 1]),
+        (["ab", "ab", "\uff41b", "c"], ["ab", "c"], [0, 0, 0, 1]),
+        (["1", "1", "1.0", "1.5"], ["1", "1.5"], [0, 0, 0, 1]),
         (["K", "k"], ["K", "k"], [0, 1]),
         (["a\xa0b", "c"], ["a\xa0b", "c"], [0, 1]),
         (["orange", "juice", "orange juice"], ["juice", "orange", "orange juice"], [1, 0, 2]),
@@ -207,3 +210,18 @@ def test_thumbnails_in_class_folders_are_left_out(tmp_path):
         for place in ("a.jpg", "@eaDir/a.jpg/SYNOPHOTO_THUMB_M.jpg"):
             save(tmp_path / name / place, PHOTO.pixels)
     assert read("classification", tmp_path).train.images == [str(tmp_path / name / "a.jpg") for name in NAMES]
+
+
+def test_a_broken_line_of_a_legend_does_not_shift_the_later_classes(tmp_path):
+    write(mask_set(tmp_path, OBJECT) / "labelmap.txt", "# name:colour", "sky:0,0,0::", "bus:9,,9::", "car:1,2,3::")
+    with pytest.raises(UserError, match=r"labelmap\.txt, line 3"):
+        read("segmentation", tmp_path)
+
+
+@pytest.mark.parametrize("name", [None, " "])
+def test_a_class_with_no_name_is_refused(tmp_path, name):
+    PHOTO.save(tmp_path)
+    coco = coco_of([PHOTO])
+    coco["categories"][0]["name"] = name
+    with pytest.raises(UserError, match="a class has no name"):
+        read("detection", write(tmp_path / "a.json", json.dumps(coco)))

@@ -1,5 +1,6 @@
 """What a fine-tuning run holds out, records and refuses, and what `predict --draw` may replace."""
 
+import csv
 import json
 import logging
 import shutil
@@ -8,6 +9,7 @@ from pathlib import Path
 import annotated_layouts as layouts
 import numpy as np
 import pytest
+import pytorch_lightning as pl
 import torch
 import yaml
 from annotated_layouts import random_set, save, write
@@ -169,3 +171,27 @@ def test_a_rotated_tiff_is_drawn_upright_and_no_two_drawings_share_a_name(finetu
         save(tmp_path / "photos" / name, np.zeros((64, 96, 3), np.uint8), exif=exif)
     qp.predict(finetuned("segmentation")[0], tmp_path / "photos", draw=tmp_path / "drawn")
     assert [Image.open(file).size for file in (tmp_path / "drawn").iterdir()] == [(64, 96)] * 4
+
+
+def test_finetune_takes_lightnings_logger_and_callbacks(tmp_path):
+    logger, settings = pl.loggers.CSVLogger(tmp_path / "csv"), RANDOM | {"train.steps": 99, "train.validate_every": 2}
+    stop = pl.callbacks.EarlyStopping("val/accuracy", min_delta=100, patience=1, mode="max")
+    settings |= {
+        "task": "classification",
+        "data.train": noise_classes(tmp_path / "set", range(30)),
+        "out": tmp_path / "a",
+    }
+    run = qp.finetune(**settings, logger=logger, callbacks=stop)
+    with open(f"{logger.log_dir}/metrics.csv") as file:
+        steps = [int(row["step"]) for row in csv.DictReader(file) if row["val/accuracy"]]
+    assert (steps, run.is_finished) == ([2, 4], True)
+    with pytest.raises(qp.UserError, match=r"set train\.logger"):
+        qp.finetune(**settings, logger="wandb")
+
+
+def test_predict_takes_paths_and_says_what_it_passes_over(classifier, tmp_path, caplog):
+    write(noise_classes(tmp_path, range(2)) / "raw.cr2")
+    assert (len(qp.predict(classifier[0], tmp_path)), "left out 1 unread .cr2 files" in caplog.text) == (2, True)
+    for images in (Image.new("RGB", (8, 8)), [b"bytes"], np.zeros((8, 8, 3))):
+        with pytest.raises(qp.UserError, match="predict takes paths"):
+            qp.predict(classifier[0], images)

@@ -9,21 +9,27 @@ from queuepretrain.data.skips import Skips
 from queuepretrain.errors import UserError
 
 LIST_MARKS = re.compile(r"[|;,+\[\]'\"]")
+WHOLE_NUMBER = re.compile(r"^(\d+)\.0$")  # as pandas writes a column of numbers that has a gap
 MIN_COMPOUND_SHARE = 0.25  # of the classes; a few names such as "orange juice" are made of other classes' names
 
 
+def plainly(name: str) -> str:
+    """Composed, with single plain spaces and no padding."""
+    return " ".join(unicodedata.normalize("NFC", name).replace("\0", "").split())
+
+
 def _key(name: str) -> str:
-    """A single letter keeps its case, which tells glyphs and chess pieces apart."""
-    name = unicodedata.normalize("NFC", name)
-    return name if len(name) == 1 else name.casefold()
+    """What the spellings of one class share. A single letter keeps its case, which tells glyphs apart."""
+    name = WHOLE_NUMBER.sub(r"\1", plainly(name))
+    return name if len(name) == 1 else unicodedata.normalize("NFKC", name).casefold()
 
 
 def fold_labels(labels: Sequence[str]) -> list[str]:
-    """Each label in the commonest spelling of those that differ from it only in letter case or Unicode form."""
+    """Each label in the commonest spelling of those that differ from it only in case, spacing or Unicode form."""
     uses = Counter(labels)
     usual: dict[str, str] = {}
-    # Of equals, the composed and the lower-case come first.
-    ranked = sorted(uses, key=lambda name: (uses[name], unicodedata.is_normalized("NFC", name), name))
+    # Plain spellings come first, and of equally common ones the lower-case.
+    ranked = sorted(uses, key=lambda name: (name == plainly(name), uses[name], name))
     for label in reversed(ranked):
         usual.setdefault(_key(label), label)
     spelling = {label: usual[_key(label)] for label in uses}
@@ -89,6 +95,8 @@ class ClassNames:
     def __init__(self, names: Iterable[str]) -> None:
         self.names = list(names)
         self._exact = {name: index for index, name in enumerate(self.names)}
+        if "" in self._exact:
+            raise UserError(f"a class has no name: {str(self.names)[:300]}")
         if len(self._exact) < len(self.names):
             raise UserError(f"a class is listed twice in: {', '.join(self.names)[:300]}")
         self._folded = defaultdict(list)

@@ -51,8 +51,13 @@ def _rows_of(file: Path, form: str | list[tables.Column], encoding: str) -> list
     if isinstance(form, list):
         table = tables.read_table(file, form, encoding)
         return [{column.role: table[column.role][row] for column in form} for row in range(len(table["name"]))]
-    lines = (re.fullmatch(form, line.strip()) for line in tables.read_text(file, encoding).splitlines())
-    return [line.groupdict() for line in lines if line]  # the others are headers and comments
+    lines = [line.strip() for line in tables.read_text(file, encoding).splitlines()]
+    matches = [re.fullmatch(form, line) for line in lines]
+    for number, (line, match) in enumerate(zip(lines, matches, strict=True), 1):
+        # Headers and comments are passed over. A broken entry is not, or the later classes would move up.
+        if not match and re.match(r"[^#]*\d", line) and any(matches):
+            raise UserError(f"{file}, line {number}: '{line[:100]}' is not written as the other classes are")
+    return [match.groupdict() for match in matches if match]
 
 
 def _legend_of(rows: list[dict[str, str]], file: Path) -> Legend:

@@ -33,6 +33,8 @@ def read_table(path: Path, columns: Sequence[Column], encoding: str = "utf-8", e
         raise UserError(f"{path} is a compressed archive: unpack it, and name the folder or the .tar shards")
     if suffix in MEDIA_SUFFIXES:
         raise UserError(f"{path} is one image or clip, not a data set: name its folder, or a table that lists it")
+    if suffix in (".yaml", ".yml", ".xml"):
+        raise UserError(f"{path} is no table. If it describes boxes or masks, the task is detection or segmentation")
     check_size(path, path.stat().st_size)
     if suffix in JSON_SUFFIXES:
         return table_of_records(path, read_json(path, encoding), columns)

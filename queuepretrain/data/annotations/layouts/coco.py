@@ -17,6 +17,7 @@ from queuepretrain.data.layout.image_paths import resolve_images
 from queuepretrain.data.layout.parts import split_files, split_named_files, split_of
 from queuepretrain.data.refs import ImageFile
 from queuepretrain.data.skips import Skips
+from queuepretrain.data.tables.columns import text_cell
 from queuepretrain.errors import UserError
 
 NAME = "COCO"
@@ -87,16 +88,16 @@ def _is_another_layout(file: Path) -> bool:
 
 def _read(file: Path, reading: Reading, skips: Skips) -> Listing:
     try:
-        coco = tables.read_json(file, reading.config.encoding)[0]
+        coco = next(iter(tables.read_json(file, reading.config.encoding)), dict[str, Any]())
         entries = _by_id(coco["images"], "file_name", file)
         notes = _notes_of(coco, file)
         categories = _by_id(sorted(coco["categories"], key=lambda category: int(category["id"])), "name", file)
-        names = {key: str(category["name"]).strip() for key, category in categories.items()}
+        names = {key: str(text_cell(category["name"])) for key, category in categories.items()}
         frames = {key: frame_of(entry.get("width"), entry.get("height")) for key, entry in entries.items()}
         files = [entry["file_name"].strip() for entry in entries.values()]
         paths = resolve_images(files, file, reading.config.image_root)
     except BROKEN as error:
-        raise UserError(f"{file} is not a whole COCO instances file: {error!r}") from None
+        raise UserError(f"{file} is not a whole COCO instances file: {_cause(error)}") from None
 
     objects = defaultdict(list)
     for place, note in enumerate(notes, 1):
@@ -108,8 +109,7 @@ def _read(file: Path, reading: Reading, skips: Skips) -> Listing:
                 raise UserError(f"{file}: unknown label: category_id {category} is not in 'categories'")
             objects[image].append(_object(note, names[category], frames[image], reading.masks))
         except BROKEN as error:
-            cause = f"it lacks {error}" if isinstance(error, KeyError) else error
-            raise UserError(f"{file}, annotation {place} (id {note.get('id')}): {cause}") from None
+            raise UserError(f"{file}, annotation {place} (id {note.get('id')}): {_cause(error)}") from None
     if _crowd_means_mask(notes):
         skips.note(f"{file.name}: objects with iscrowd=1 are read as ordinary ones, since CVAT marks every mask so")
         objects.update({key: [item._replace(crowd=False) for item in items] for key, items in objects.items()})
@@ -118,6 +118,10 @@ def _read(file: Path, reading: Reading, skips: Skips) -> Listing:
         for path, (key, entry) in zip(paths, entries.items(), strict=True)
     ]
     return Listing(images, list(dict.fromkeys(names.values())))
+
+
+def _cause(error: Exception) -> str:
+    return f"it lacks {error}" if isinstance(error, KeyError) else str(error)
 
 
 def _by_id(records: list[Record], name: str, file: Path) -> dict[str, Record]:
