@@ -114,7 +114,7 @@ class Jobs:
     def archive(self, job_id: str, form: str) -> tuple[Path, str]:
         """A zip of the model folder or of an export, and its SHA-256. Each is made once."""
         model, folder = self.run_of(job_id, finished=True).model, self.store.folder(job_id)
-        name = "open_clip.2" if form == "open_clip" else form  # format 1 kept one that names a folder of the server
+        name = form if form == "model" else f"{form}.2"  # format 1 kept exports with faults that are since mended
         target, digest = folder / f"exports/{name}.zip", folder / f"exports/{name}.sha256"
         with self._exporting:
             if not digest.exists():

@@ -13,11 +13,13 @@ import numpy as np
 import pytest
 import torch
 from click_logs import write_log
+from published_models import write_transformers_clip
 from serving import TOKEN, Server, wait_until
 
 import queuepretrain as qp
 from queuepretrain.client.connection import Connection
 from queuepretrain.data.splits import read_splits
+from queuepretrain.files import write_text
 
 
 def same_weights(*folders):
@@ -89,10 +91,13 @@ def test_every_kind_of_model_answers_as_it_does_locally(server, served, scenes):
 
 def test_an_export_comes_with_its_checksum(server, served, tmp_path, monkeypatch):
     job = served["pretrain"][0]
+    (exports := server.folder / f"state/jobs/{job}/exports").mkdir(exist_ok=True)
+    for name in ("timm.zip", "timm.sha256"):
+        (exports / name).write_text("made by the first release")
     reply = server.api.get(f"/jobs/{job}/model", params={"to": "timm"})
     assert hashlib.sha256(reply.content).hexdigest() == reply.headers["X-Checksum-SHA256"]
     assert "config.json" in zipfile.ZipFile(io.BytesIO(reply.content)).namelist()
-    (server.folder / f"state/jobs/{job}/exports/timm.zip").write_bytes(reply.content[:-1])
+    (exports / "timm.2.zip").write_bytes(reply.content[:-1])
     with pytest.raises(qp.UserError, match="checksum"):
         Connection(server.url, TOKEN).download(job, "timm", tmp_path / "out")
     assert not list(tmp_path.iterdir())
@@ -115,6 +120,26 @@ def test_a_click_log_and_shards_are_accepted_and_no_search_id_is_sent(server, sc
             404,
             False,
         )
+
+
+def test_a_preset_adapts_a_hub_model_with_its_features_in_the_jobs_folder(small, scenes, tmp_path, monkeypatch):
+    repository = tmp_path / "hub/models--someone--clip"
+    write_transformers_clip(repository / "snapshots" / ("0" * 40))
+    write_text(repository / "refs/main", "0" * 40)
+    monkeypatch.setenv("HF_HUB_CACHE", str(repository.parent))
+    monkeypatch.setenv("QUEUEPRETRAIN_CACHE", str(tmp_path / "users_cache"))
+    server = Server(tmp_path, small)
+    server.offer("shop", {"preset": "adapt", "init": "someone/clip", "adapt.blocks": 1, "train.steps": 6})
+    with server:
+        with pytest.raises(qp.UserError, match=r"cannot set adapt\.cache"):
+            qp.submit(server.url, scenes / "val.csv", preset="shop", token=TOKEN, adapt={"cache": "elsewhere"})
+        job = qp.submit(server.url, scenes / "val.csv", preset="shop", token=TOKEN, adapt={"guard": 0.5})["job"]
+        features = tmp_path / "state/jobs" / job / "features"
+        wait_until(features.exists)
+        qp.submit(server.url, job=job, out=tmp_path / "model", token=TOKEN)
+    assert qp.load(tmp_path / "model").encode_texts("a red circle").shape == (1, 16)
+    assert not features.exists()
+    assert not (tmp_path / "users_cache/features").exists()
 
 
 def workers_of(server):

@@ -16,19 +16,22 @@ TOKEN = "test-token"
 
 class Server:
     def __init__(self, folder, small, *limits):
-        self.folder, self.limits = folder, limits
+        self.folder, self.limits, self.presets = folder, limits, []
         settings = {key: value for key, value in small.items() if not key.startswith("data.")}
         for name, preset in {"small": "micro", "captions": "coca_micro", "log": "clicks_micro"}.items():
-            (folder / f"{name}.yaml").write_text(yaml.safe_dump({"preset": preset} | settings))
+            self.offer(name, {"preset": preset} | settings)
         with socket.create_server(("127.0.0.1", 0)) as probe:
             self.port = probe.getsockname()[1]
         self.url = f"http://127.0.0.1:{self.port}"
         headers = {"Authorization": f"Bearer {TOKEN}"}
         self.api = httpx.Client(base_url=f"{self.url}/api", headers=headers, timeout=120, trust_env=False)
 
+    def offer(self, name, settings):
+        self.presets.append(self.folder / f"{name}.yaml")
+        self.presets[-1].write_text(yaml.safe_dump(settings))
+
     def start(self):
-        presets = [self.folder / f"{name}.yaml" for name in ("small", "captions", "log")]
-        words = ["serve", "--port", str(self.port), "--folder", self.folder / "state", "--presets", *presets]
+        words = ["serve", "--port", str(self.port), "--folder", self.folder / "state", "--presets", *self.presets]
         command = [sys.executable, "-m", "queuepretrain", *words, *(["--limit", *self.limits] if self.limits else [])]
         self.process = subprocess.Popen(command, env=os.environ | {"QUEUEPRETRAIN_TOKEN": TOKEN})
         wait_until(self._answers)

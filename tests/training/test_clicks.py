@@ -168,7 +168,7 @@ def test_a_log_and_its_precomputed_pairs_train_alike(small, scenes, trained, tmp
     ]
     assert len({(run.model / "model.safetensors").read_bytes() for run in runs}) == 1
     assert runs[0].history()[0]["train/click_distance"] > 0
-    splits = read_splits(qp.pretrain_config("clicks_micro", **mixed | {"data.train": log}))
+    splits = read_splits(qp.pretrain_config("clicks_micro", **mixed | {"data.train": log, "init": None}))
     assert not set(splits.val.images) & {*splits.train.images, *splits.links.images}
 
 
