@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 from annotated_scenes import write_classes, write_coco, write_masks
 from click_logs import write_log
+from published_models import write_transformers_clip
 
 import queuepretrain as qp
 from queuepretrain.cli.main import split_settings
@@ -76,9 +77,12 @@ def readers_folder(small, scenes, tmp_path, monkeypatch):
     def shrunk(source):
         if source not in loader.preset_names():
             return read(source)
+        if source == "adapt":
+            return loader.merge(read(source), {"init": str(tmp_path / "clip"), "train.steps": 2})
         objective = {"objective": "coca" if "coca" in source else "clicks" if "clicks" in source else "contrastive"}
         return loader.merge(read("micro"), settings | objective | {"train.steps": 2})
 
+    write_transformers_clip(tmp_path / "clip")
     monkeypatch.setattr(loader, "read_settings", shrunk)
     monkeypatch.setattr("queuepretrain.commands.finetune.MIN_DEFAULT_STEPS", 1)
     monkeypatch.chdir(shutil.copytree(scenes, tmp_path / "work"))
