@@ -112,8 +112,9 @@ def _decode_video(clip: Any, count: int) -> list[ImageSource]:
             if not container.streams.video:
                 raise ValueError("it has no video stream")
             stream = container.streams.video[0]
-            stream.thread_count = 1  # a loader worker that is forked while FFmpeg has threads hangs as it frees them
-            images.check_pixel_count(stream.width, stream.height)
+            codec = stream.codec_context
+            codec.thread_count = 1  # a loader worker that is forked while FFmpeg has threads hangs as it frees them
+            images.check_pixel_count(codec.width, codec.height)
             packets = [(p.pts, p.is_keyframe) for p in container.demux(stream) if p.size and p.pts is not None]
             keys = sorted(time for time, is_key in packets if is_key)
             wanted = _spread(sorted(time for time, _ in packets), count)

@@ -130,6 +130,25 @@ def test_a_blank_row_keeps_its_place_for_embed(tmp_path):
         assert read_rows(put(tmp_path / "t.csv", table), ReadConfig(), Skips()).texts == ["a", "", "b"]
 
 
+def test_yolos_label_files_are_no_captions(tmp_path):
+    put(tmp_path / "a.png", png(1))
+    put(tmp_path / "a.txt", "0 0.5 0.5 0.2 0.2\n1 0.1 0.1 0.1 0.1\n")
+    with pytest.raises(qp.UserError, match="YOLO's label files"):
+        qp.check_data(tmp_path)
+
+
+def test_the_hubs_objects_take_their_declared_names(tmp_path):
+    import datasets
+
+    objects = {"bbox": datasets.List(datasets.List(datasets.Value("int32")))}
+    objects["category"] = datasets.List(datasets.ClassLabel(names=CLASSES))
+    cells = {"image": [png(1)], "objects": [{"bbox": [[0, 0, 3, 3]], "category": [1]}]}
+    dataset = datasets.Dataset.from_dict(cells, datasets.Features(image=datasets.Image(), objects=objects))
+    dataset.to_parquet(tmp_path / "a.parquet")
+    for data in (dataset, tmp_path):
+        assert qp.check_data(data, task="detection")["classes"] == CLASSES
+
+
 def test_half_an_emoji_is_dropped(tmp_path):
     put(tmp_path / "a.png", png(1))
     assert rows(put(tmp_path / "t.jsonl", r'{"image": "a.png", "text": "\ud83d\ude00 cut \ud83d"}')) == [(1, "😀 cut")]

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from queuepretrain.data.skips import Skips
 from queuepretrain.errors import UserError
 
-LIST_MARKS = re.compile(r"[|;,+\[\]'\"]")
+LIST_MARKS = re.compile(r"[|;,+/\[\]'\"]")
 WHOLE_NUMBER = re.compile(r"^(\d+)\.0$")  # as pandas writes a column of numbers that has a gap
 MIN_COMPOUND_SHARE = 0.25  # of the classes; a few names such as "orange juice" are made of other classes' names
 

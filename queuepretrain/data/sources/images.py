@@ -1,6 +1,7 @@
 """Image files, each with its caption in a .txt file beside it, or in a folder named after its class."""
 
 import os
+import re
 from collections.abc import Collection, Mapping
 from functools import cached_property
 from pathlib import Path
@@ -13,6 +14,7 @@ from queuepretrain.errors import UserError
 
 IMAGE_FOLDERS = {"images", "image", "img", "imgs", "jpegimages"}
 MASK_FOLDERS = {"masks", "mask", "labels", "annotations", "segmentationclass"}
+YOLO_LINES = re.compile(r"\d+( [-\d.e]+){4,}")
 CAPTION_SUFFIXES = (".txt", ".TXT", ".caption")
 
 
@@ -54,6 +56,8 @@ class ImageFiles(Source):
         cells: tables.Table = {"image": list(images)}
         if self.reading.wants("text"):
             texts = [self._caption(image) for image in images]
+            if any(texts) and self.reading.needs("text") and all(map(YOLO_LINES.fullmatch, filter(None, texts))):
+                raise UserError(f"{self.root} holds YOLO's label files, and no captions: use task=detection")
             if any(texts):
                 cells["text"] = texts
         if self.reading.wants("label"):

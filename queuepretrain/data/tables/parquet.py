@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from pyarrow import parquet
 
 CELLS_AT_ONCE = 32
+LABEL_KEYS = ("category", "categories", "label", "labels", "category_id")  # of an object
 VECTORS_KEY = b"queuepretrain.model="  # marks a file of `embed`, and names its model
 CLASSES = "classes"  # the table's key for the label names that the file declares
 
@@ -121,12 +122,23 @@ def with_stored_images(schema: "pyarrow.Schema", columns: Sequence[Column]) -> l
 
 
 def class_names(schema: "pyarrow.Schema") -> dict[str, list[str]]:
-    """The names behind the numbers of each of the hub's ClassLabel columns."""
+    """The names behind the numbers of each of the hub's ClassLabel columns, or of the objects in a column."""
     try:
         features = json.loads((schema.metadata or {})[b"huggingface"])["info"]["features"]
-        return {name: list(map(str, about["names"])) for name, about in features.items() if "names" in about}
+        return {name: names for name, about in features.items() if (names := _names_in(about))}
     except (KeyError, ValueError, TypeError, AttributeError, RecursionError):
         return {}
+
+
+def _names_in(feature: object) -> list[str] | None:
+    match feature:
+        case {"names": list(names)}:
+            return list(map(str, names))
+        case [inner] | {"feature": inner}:  # a list of them
+            return _names_in(inner)
+        case dict():
+            return next((_names_in(feature[key]) for key in LABEL_KEYS if key in feature), None)
+    return None
 
 
 def with_class_names(values: list[Any], names: list[str] | None) -> list[Any]:

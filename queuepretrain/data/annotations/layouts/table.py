@@ -13,10 +13,10 @@ from queuepretrain.data.annotations.marks import Listing, Marked, MarkedImage
 from queuepretrain.data.skips import Skips
 from queuepretrain.data.sources.base import Source
 from queuepretrain.data.sources.recognise import open_source
+from queuepretrain.data.tables.parquet import LABEL_KEYS
 from queuepretrain.errors import UserError
 
 MASK_COLUMNS = ("mask", "annotation", "segmentation", "label", "mask_path", "mask_file_name", "label_file_name")
-LABEL_KEYS = ("category", "categories", "label", "labels", "category_id")
 FILE_SUFFIXES = (".parquet", ".jsonl", ".json", ".csv", ".tsv", ".xlsx")
 
 
