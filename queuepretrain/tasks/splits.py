@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from queuepretrain.config.finetuning import AnnotatedDataConfig, FinetuneConfig
+from queuepretrain.data.annotations.class_names import plainly
 from queuepretrain.data.annotations.sets import Annotated, LabelSpace, Request, Wanted
 from queuepretrain.data.fingerprints import Fingerprints
 from queuepretrain.data.history import format_1_digest, refuse_format_1, seen_in, trained_on
@@ -87,10 +88,20 @@ def read_annotated_splits(config: FinetuneConfig) -> AnnotatedSplits:
     return splits
 
 
-def read_parts(
-    task: AnyTask, data: AnnotatedDataConfig, skips: Skips, wanted: Wanted, wanted_of_val: Wanted = "score"
-) -> AnnotatedSplits:
+def read_parts(task: AnyTask, data: AnnotatedDataConfig, skips: Skips, wanted: Wanted) -> AnnotatedSplits:
     """With nothing held out yet, and without the training images that cannot be opened."""
+    splits = _read_as_spelt(task, data, skips, wanted, "score")
+    classes = list(map(plainly, splits.train.classes))
+    if data.classes or len(set(classes)) < len(classes):  # a list may tell such names apart
+        return splits
+    space = splits.train.space._replace(classes=classes)
+    val = replace(splits.val, space=space) if splits.val else None
+    return replace(splits, train=replace(splits.train, space=space), val=val)
+
+
+def _read_as_spelt(
+    task: AnyTask, data: AnnotatedDataConfig, skips: Skips, wanted: Wanted, wanted_of_val: Wanted
+) -> AnnotatedSplits:
     if data.train is None:
         raise UserError("data.train is required")
     train, *others = task.read(
@@ -122,7 +133,7 @@ def _as_format_1_read(config: FinetuneConfig, digest: str) -> AnnotatedSplits:
     of_val: tuple[Wanted, ...] = ("score", "whole") if data.val else ("score",)
     for wanted in itertools.product(of_train, of_val):
         with suppress(UserError):
-            splits = replace(read_parts(task, data, Skips(data.max_skipped), *wanted), of_format_1=True)
+            splits = replace(_read_as_spelt(task, data, Skips(data.max_skipped), *wanted), of_format_1=True)
             if splits.val is None:
                 images, places = distinct(splits.copies.tolist())
                 splits = splits.holding_out(held_out_by_position(len(images), data.holdout)[places])

@@ -149,7 +149,7 @@ def test_an_unrelated_yaml_above_the_set_names_nothing(tmp_path):
     write_yaml(tmp_path / "data.yaml", train="other/images", names=["cat", "dog", "eel"])
     assert read("detection", tmp_path / "cars").train.classes == ["0", "1", "2"]
     write(tmp_path / "cars/classes.txt", "car", "bus", "fire\xa0engine")
-    assert read("detection", tmp_path / "cars").train.classes == ["car", "bus", "fire\xa0engine"]
+    assert read("detection", tmp_path / "cars").train.classes == ["car", "bus", "fire engine"]
     (tmp_path / "cars/classes.txt").unlink()
     write_yaml(tmp_path / "data.yaml", train="cars/images")
     assert read("detection", tmp_path / "cars").train.classes == NAMES

@@ -180,7 +180,7 @@ def label_table(folder, labels, images=None):
         (["ab", "ab", "\uff41b", "c"], ["ab", "c"], [0, 0, 0, 1]),
         (["1", "1", "1.0", "1.5"], ["1", "1.5"], [0, 0, 0, 1]),
         (["K", "k"], ["K", "k"], [0, 1]),
-        (["a\xa0b", "c"], ["a\xa0b", "c"], [0, 1]),
+        (["a\xa0b", "c"], ["a b", "c"], [0, 1]),
         (["orange", "juice", "orange juice"], ["juice", "orange", "orange juice"], [1, 0, 2]),
         (["tench, Tinca tinca", "red shirt", "red hat"], ["red hat", "red shirt", "tench, Tinca tinca"], [2, 1, 0]),
     ],

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from queuepretrain.config.data import ReadConfig
 from queuepretrain.data import tables
-from queuepretrain.data.annotations.class_names import fold_labels, refuse_several_labels
+from queuepretrain.data.annotations.class_names import fold_labels, plainly, refuse_several_labels
 from queuepretrain.data.layout.parts import SPLITS
 from queuepretrain.data.pairs import Pairs
 from queuepretrain.data.refs import ImageFile
@@ -73,7 +73,7 @@ def single_labels(source: Source) -> Labelled:
     images, labels, classes = _noting_doubt(source)
     if not classes and not source.has_only_labels():
         refuse_several_labels(labels, source)
-    return Labelled(images, labels if classes else fold_labels(labels), classes)
+    return Labelled(images, labels if classes else list(map(plainly, fold_labels(labels))), classes)
 
 
 def pairs_of_labels(source: Source, template: str) -> Pairs:
