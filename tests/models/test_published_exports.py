@@ -15,6 +15,7 @@ from torch.testing import assert_close
 import queuepretrain as qp
 from queuepretrain.config.pretraining import PretrainConfig
 from queuepretrain.formats import onnx
+from queuepretrain.generated.scenes import random_scenes, write_captioned
 from queuepretrain.models.dual_encoder import DualEncoder
 from queuepretrain.models.folder import ModelFolder, save_model
 
@@ -69,6 +70,20 @@ def test_sentence_transformers_gives_our_vectors(adapted, photos, tmp_path, kind
     assert_close(images, ours.encode_images(photos), **(NEAR if kind == "open_clip_siglip" else CLOSE))
     assert_close(theirs.encode_query(TEXTS, convert_to_tensor=True), ours.encode_texts(TEXTS), **CLOSE)
     assert_close(theirs.encode(TEXTS[:1], convert_to_tensor=True), ours.encode_texts(TEXTS[:1]), **CLOSE)
+
+
+def test_what_adapt_learns_fits_a_plain_siglip(published, photos, tmp_path):
+    """Of the two families it has the less room: no layer could take a map of its image features."""
+    kind = "transformers_siglip"
+    write_captioned(tmp_path / "pairs.csv", random_scenes(1000, 0, (32, 32), most_things=1))  # enough to show a gain
+    settings = {"adapt": {"guard": 0}, "train": {"steps": 25, "lr": 3e-3, "precision": "fp32"}}
+    settings["data.train"] = tmp_path / "pairs.csv"
+    run = qp.pretrain("adapt", init=published / kind, **settings, out=tmp_path / "run")
+    qp.export(run, "transformers", tmp_path / "plain")
+    images, texts, _ = library_outputs(tmp_path / "plain", photos, TEXTS)
+    ours = qp.load(run)
+    assert (texts - qp.load(published / kind).encode_texts(TEXTS)).abs().max() > 0.05
+    assert_close((images, texts), (ours.encode_images(photos), ours.encode_texts(TEXTS)), **CLOSE)
 
 
 @pytest.mark.parametrize("kind", ["open_clip_clip", "transformers_siglip"])
