@@ -14,6 +14,7 @@ import torch
 import queuepretrain as qp
 from queuepretrain.config.loader import to_yaml
 from queuepretrain.errors import TrainingInterrupted
+from queuepretrain.runs.claims import locked
 
 RANDOM = {"text.dropout": 0.1, "image.min_crop": 0.7, "train.validate_every": 10, "train.log_every": 5}
 
@@ -132,7 +133,7 @@ def test_a_finished_run_is_never_overwritten(settings, unbroken, caplog):
 
 
 def test_a_strangers_folder_and_a_busy_one_are_refused(settings, tmp_path):
-    with qp.Run(tmp_path).locked(), pytest.raises(qp.UserError, match="another process"):
+    with locked(qp.Run(tmp_path)), pytest.raises(qp.UserError, match="another process"):
         qp.pretrain("micro", **settings, out=tmp_path)
     (tmp_path / "config.yaml").write_text("mine")
     with pytest.raises(qp.UserError, match="would be overwritten"):
