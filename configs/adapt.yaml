@@ -4,7 +4,7 @@ init: google/siglip-base-patch16-224
 image:
   frames: 1
 loss:
-  temperature: 0.05
+  temperature: 0.03
 train:
   batch_size: 32
   epochs: 1

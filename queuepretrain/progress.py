@@ -22,7 +22,7 @@ def step_bar(quiet: bool = False) -> Progress:
 
 @contextmanager
 def counting(action: str, count: int, out_of: int) -> Iterator[Callable[[int], None]]:
-    """Shows a pass over `count` items, the rest of `out_of` being cached. Call what it yields with each batch's size."""
+    """Shows a pass over `count` items; the rest of `out_of` are cached. Call what it yields with each batch's size."""
     if not count:
         yield lambda _: None
         return

@@ -34,8 +34,10 @@ class QueueInfoNCE(PairLoss):
         agreement: float = 1.0,
         learn_temperature: bool = False,
         decoupled: bool = False,
+        both_images: bool = False,
     ) -> None:
         super().__init__(temperature, learn_temperature)
+        self.both_images = both_images
         self.method, self.alpha, self.agreement, self.decoupled = method, alpha, agreement, decoupled
         self.image_queue = FeatureQueue(queue_size, dim)
         self.text_queue = FeatureQueue(queue_size, dim)

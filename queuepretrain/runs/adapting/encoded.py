@@ -67,12 +67,12 @@ class EncodedData:
 
     def known_features(self, constant_sides: Sequence[str]) -> dict[str, KnownFeatures]:
         known: dict[str, KnownFeatures] = {}
-        for name, side, items in zip(SIDES, self.sides, (self.train.images, self.train.texts), strict=True):
-            fits_memory = 4 * len(items) * side.tower.width <= self.config.data.cache_mb * 2**20
+        for name, side, count in zip(SIDES, self.sides, (len(self.train.images), len(self.train.texts)), strict=True):
+            fits_memory = 4 * count * side.tower.width <= self.config.data.cache_mb * 2**20
             if side.states:
                 known[name] = side
             elif name in constant_sides and side.tower.is_frozen and fits_memory:
-                known[name] = PooledFeatures(side.at_start(np.arange(len(items))).to(side.tower.device))
+                known[name] = PooledFeatures(side.at_start(np.arange(count)).to(side.tower.device))
         return known
 
     def map_pairs(self) -> PooledPairs:

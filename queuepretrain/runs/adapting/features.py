@@ -36,9 +36,7 @@ class TowerFeatures:
 
     def open_outputs(self, folder: Path) -> FeatureFile:
         """They are the starting model's, so this comes before any training."""
-        mark = network_mark(
-            self.tower.backbone.state_dict().values(), self.reader.facts, self.dtype, self.states is None
-        )
+        mark = network_mark(self.tower.backbone.state_dict().values(), self.reader.facts, self.dtype)
         self.outputs = FeatureFile(folder, mark, self.tower.width, np.float32)
         return self.outputs
 

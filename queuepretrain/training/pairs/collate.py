@@ -19,11 +19,8 @@ class PairCollator:
 
     def __init__(self, config: PretrainConfig, encoder: DualEncoder) -> None:
         self.tokenizer = tokenizer_of(config, encoder.text.max_tokens)
-        self.image, self.frames, self.chunk_size = (
-            encoder.image.description,
-            config.image.frames or 1,
-            config.train.chunk_size,
-        )
+        self.image, self.frames = encoder.image.description, config.image.frames or 1
+        self.chunk_size = config.train.chunk_size
 
     def __call__(self, samples: Sequence[tuple[object, str]]) -> Batch:
         images = [as_image(image, "an image") for image, _ in samples]
