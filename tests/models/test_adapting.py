@@ -1,9 +1,11 @@
-"""Adapting small random CLIPs and SigLIPs to generated scenes."""
+"""Adapting small models to generated scenes."""
 
 import csv
 import random
+import re
 import shutil
 import signal
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,24 +15,33 @@ from safetensors.torch import load_file
 
 import queuepretrain as qp
 from queuepretrain.errors import TrainingInterrupted
-from queuepretrain.generated.scenes import random_scenes, write_captioned
+from queuepretrain.generated.scenes import COLOURS, random_scenes, write_captioned
 from queuepretrain.models.folder import ModelFolder
 from queuepretrain.models.towers.image import ImageTower
 from queuepretrain.runs.adapting.calibration import calibrated
 from queuepretrain.runs.adapting.choice import Merit
 from queuepretrain.runs.adapting.module import AdaptModule
 from queuepretrain.training.feature_cache import FeatureFile, make_room
+from queuepretrain.training.run import Run
+
+
+def write_recoloured(table, count, seed):
+    """Captions that call each colour by another's name, which a model of ordinary scenes has yet to learn."""
+    write_captioned(table, random_scenes(count, seed, (32, 32), most_things=1))
+    renamed = dict(zip(COLOURS, reversed(COLOURS), strict=True))
+    table.write_text(re.sub("|".join(COLOURS), lambda found: renamed[found[0]], table.read_text()))
+    return str(table)
 
 
 @pytest.fixture(scope="module")
-def settings(published, scenes, tmp_path_factory):
-    table = tmp_path_factory.mktemp("adapting") / "train.csv"
-    write_captioned(table, random_scenes(400, 2, (32, 32), most_things=1))
+def settings(trained, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("adapting")
     loop = {"steps": 40, "lr": 1e-3, "accelerator": "cpu", "precision": "fp32", "checkpoint_every": 10}
     return {
-        "init": str(published / "transformers_clip"),
-        "data.train": str(table),
-        "data.val": str(scenes / "val.csv"),
+        "init": str(trained.path),
+        "data.train": write_recoloured(folder / "train.csv", 300, 2),
+        "data.val": write_recoloured(folder / "val.csv", 60, 5),
+        "loss.temperature": 0.1,
         "adapt.blocks": 1,
         **{f"train.{key}": value for key, value in loop.items()},
     }
@@ -46,14 +57,14 @@ def weights(run):
 
 
 def changed_names(run, init):
-    start = qp.load(init)
-    before = {f"{side}.{k}": v for side in ("image", "text") for k, v in getattr(start, side).state_dict().items()}
+    before = weights(Run(Path(init)))
     return {name for name, tensor in weights(run).items() if not torch.equal(tensor, before[name])}
 
 
 def test_it_reports_the_true_scores_before_and_after(adapted, settings):
     before, after = (qp.evaluate(model, settings["data.val"])["mean_recall"] for model in (settings["init"], adapted))
-    assert adapted.history()[0] == pytest.approx(adapted.history()[0] | {"step": 0, "val/mean_recall": before}, abs=0.6)
+    first = adapted.history()[0]
+    assert (first["step"], first["val/mean_recall"]) == (0, pytest.approx(before, abs=0.6))
     assert adapted.metrics["mean_recall_before"] == pytest.approx(before, abs=0.6)
     assert adapted.metrics["mean_recall"] == pytest.approx(after, abs=0.6)
     assert after > before + 10
@@ -61,7 +72,10 @@ def test_it_reports_the_true_scores_before_and_after(adapted, settings):
 
 def test_only_the_upper_blocks_change_and_the_rest_is_stored_once(adapted, settings):
     changed = changed_names(adapted, settings["init"])
-    assert {"image.backbone.blocks.1.mlp.fc1.weight", "text.backbone.encoder.layers.1.mlp.fc1.weight"} <= changed
+    assert {
+        "image.backbone.blocks.1.mlp.fc1.weight",
+        "text.backbone.encoder.layer.1.intermediate.dense.weight",
+    } <= changed
     assert not [name for name in changed if ".0." in name or "embed" in name]
     stored = torch.load(adapted.checkpoints / "last.ckpt", weights_only=True)["state_dict"]
     assert "encoder.image.backbone.blocks.0.mlp.fc1.weight" not in stored
@@ -104,6 +118,19 @@ def test_a_run_of_the_maps_alone_shares_the_cache(adapted, settings, tmp_path, m
     assert changed == {"image.projection.weight", "text.projection.weight"}
 
 
+def test_the_guard_keeps_other_texts_in_place(settings, tmp_path):
+    texts = ["a dog on the beach", "rusty tractor", "two owls near a lamp"]
+    start = qp.load(settings["init"]).encode_texts(texts)
+
+    def moved(guard):
+        maps_alone = {"adapt.blocks": 0, "adapt.guard": guard, "train.steps": 1}
+        run = qp.pretrain("adapt", **settings | maps_alone, out=tmp_path / str(guard))
+        assert run.metrics["mean_recall"] > run.metrics["mean_recall_before"]
+        return (qp.load(run).encode_texts(texts) - start).norm()
+
+    assert moved(1) < 0.8 * moved(0)
+
+
 def test_shuffled_captions_leave_the_start_as_it_was(adapted, settings, tmp_path):
     scenes = random_scenes(200, 3, (32, 32), most_things=1)
     write_captioned(tmp_path / "train.csv", scenes)
@@ -138,9 +165,9 @@ def test_a_stopped_run_resumes_exactly(settings, more, tmp_path, monkeypatch):
     assert [line["step"] for line in resumed.history()] == [line["step"] for line in unbroken.history()]
 
 
-def test_lora_changes_a_layer_by_its_rank(settings, tmp_path):
+def test_lora_changes_a_layer_by_its_rank(trained, settings, tmp_path):
     run = qp.pretrain("adapt", **settings, adapt={"lora_rank": 2}, out=tmp_path)
-    before = qp.load(settings["init"]).image.backbone.blocks[1].mlp.fc1.weight
+    before = weights(trained)["image.backbone.blocks.1.mlp.fc1.weight"]
     change = weights(run)["image.backbone.blocks.1.mlp.fc1.weight"] - before
     assert torch.linalg.matrix_rank(change, rtol=1e-3) == 2
 
@@ -149,7 +176,7 @@ def test_lora_changes_a_layer_by_its_rank(settings, tmp_path):
     ("more", "moved", "still"),
     [
         ({"adapt.blocks": "all"}, "image.backbone.patch_embed.proj.weight", "center"),
-        ({"image.freeze": "all"}, "text.backbone.encoder.layers.1.mlp.fc1.weight", "image.backbone"),
+        ({"image.freeze": "all"}, "text.backbone.encoder.layer.1.intermediate.dense.weight", "image.backbone"),
         ({"image.flip": True}, "image.backbone.blocks.1.mlp.fc1.weight", "blocks.0"),
     ],
 )

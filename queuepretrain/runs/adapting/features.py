@@ -93,6 +93,8 @@ class TowerFeatures:
 
     def now(self, places: np.ndarray) -> Tensor:
         """As `at_start`, with the present weights."""
+        if self.tower.is_frozen:
+            return self.at_start(places)
         features = torch.full((len(places), self.tower.width), torch.nan)
         for done, pooled in self._computed(places):
             features[done] = pooled
