@@ -128,7 +128,7 @@ def test_the_guard_keeps_other_texts_in_place(settings, tmp_path):
         assert run.metrics["mean_recall"] > run.metrics["mean_recall_before"]
         return (qp.load(run).encode_texts(texts) - start).norm()
 
-    assert moved(1) < 0.8 * moved(0)
+    assert moved(5) < 0.7 * moved(0)
 
 
 def test_shuffled_captions_leave_the_start_as_it_was(adapted, settings, tmp_path):

@@ -37,9 +37,8 @@ def fit_maps(data: EncodedData, held: PooledPairs, config: PretrainConfig) -> No
     held_images, held_texts, held_rows = held.vectors(data.sides)
 
     def merit(changes: Sequence[Tensor], share: float) -> float:
-        return Merit.of(
-            _mapped(held_images, share * changes[0]), _mapped(held_texts, share * changes[1]), held_rows
-        ).mean
+        image, text = _mapped(held_images, share * changes[0]), _mapped(held_texts, share * changes[1])
+        return Merit.of(image, text, held_rows).mean
 
     best = [torch.zeros_like(charge, device="cpu") for charge in charges]
     best_merit, name = merit(best, 0), "none helps"
