@@ -126,7 +126,7 @@ def open_cached(key: str, suffix: str, make: Callable[[Path], object]) -> Binary
 
 def _make_room(folder: Path) -> None:
     """Few fetched files are kept. Unpacked ones stay until the disk runs short."""
-    with suppress(OSError):  # another worker may be clearing up too
+    with FileLock(folder / "room.lock"), suppress(OSError):  # on Windows, a file in use cannot be removed
         for old in sorted(folder.glob("*.copy"), key=os.path.getmtime)[: 1 - FILES_KEPT]:
             old.unlink()
         if shutil.disk_usage(folder).free < SPARE_DISK:

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 import numpy as np
 
 from queuepretrain.config.finetuning import EncoderConfig, FinetuneConfig
-from queuepretrain.config.preprocessing import WHOLE_PICTURE
 from queuepretrain.data.annotations.sets import Annotated, Request
 from queuepretrain.data.images import ImageSource
 from queuepretrain.errors import UserError
@@ -115,7 +114,7 @@ class VisionTask(ABC, Generic[Target, Targets, Given, Prediction]):
         """Suit `tower` to the settings and the data, and describe the model that it will be part of."""
         tower.resize(self.input_size(config.image, tower, data.targets))
         # A published model may crop, which would cut off boxes and masks.
-        tower.description = tower.description.changed(preprocessing=WHOLE_PICTURE)
+        tower.keep_whole_picture()
         tower.set_frames(config.image.frames or 1)
         tower.freeze(config.image.freeze)
         return FinetunedDescription(

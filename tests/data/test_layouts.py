@@ -15,6 +15,7 @@ from queuepretrain.data.sources.captions import read_pairs, read_rows
 from queuepretrain.data.sources.labels import labelled_columns, labelled_rows, single_labels
 from queuepretrain.data.sources.recognise import open_source, training_and_validation
 from queuepretrain.data.splits import read_splits
+from queuepretrain.generated.scenes import random_scenes, write_captioned
 
 NAMES = [("train", "Training", "TRAIN"), ("val", "valid", "Validation", "dev"), ("test", "Testing")]
 WORDS = ["red", "café", 'a 24" screen', "one, two", "N/A", "007", "猫", "it's", "x;y"]
@@ -156,3 +157,11 @@ def test_a_named_table_is_read_whole_and_says_what_looks_like_parts(tmp_path):
     assert (report["images"], "(1, 2) names no train, val or test part" in report["notes"][0]) == (6, True)
     report = qp.check_data(pair_sets.split_column(tmp_path / "c", {"train": parts["train"], "query": parts["test"]}))
     assert (report["images"], report["val_images"]) == (4, 0)
+
+
+def test_a_row_with_a_missing_file_is_no_training_part(tmp_path):
+    table = write_captioned(tmp_path / "val.csv", random_scenes(6, 0, (16, 16)))
+    (tmp_path / "pairs.csv").write_text(table.read_text() + "typo.png,a typo\n")
+    table.unlink()
+    report = qp.check_data(tmp_path)
+    assert (report["images"], report["val_images"], len(report["problems"])) == (6, 0, 1)

@@ -16,7 +16,6 @@ from safetensors.torch import load_file
 import queuepretrain as qp
 from queuepretrain.errors import TrainingInterrupted
 from queuepretrain.generated.scenes import COLOURS, random_scenes, write_captioned
-from queuepretrain.models.folder import ModelFolder
 from queuepretrain.models.towers.image import ImageTower
 from queuepretrain.runs.adapting.calibration import calibrated
 from queuepretrain.runs.adapting.choice import Merit
@@ -186,17 +185,11 @@ def test_what_trains_is_one_setting_away(settings, more, moved, still, tmp_path)
     assert not [name for name in changed if still in name]
 
 
-def test_an_adapted_siglip_exports_as_a_siglip(published, settings, tmp_path):
-    import transformers
-
-    start = published / "transformers_siglip"
-    run = qp.pretrain("adapt", **settings | {"init": str(start)}, out=tmp_path / "run")
-    assert run.metrics["mean_recall"] > run.metrics["mean_recall_before"]
-    described = ModelFolder(run).description
-    assert described.bias not in (None, ModelFolder(start).description.bias)
-    qp.export(run, to="transformers", out=tmp_path / "export")
-    model = transformers.AutoModel.from_pretrained(tmp_path / "export")
-    assert (type(model).__name__, model.logit_bias.item()) == ("SiglipModel", pytest.approx(described.bias))
+@pytest.mark.parametrize("kind", ["transformers_clip", "transformers_siglip"])
+def test_a_published_models_cached_states_give_its_own_scores(published, settings, kind, tmp_path):
+    run = qp.pretrain("adapt", **settings | {"init": str(published / kind), "train.steps": 2}, out=tmp_path)
+    untouched = qp.evaluate(published / kind, settings["data.val"])["mean_recall"]
+    assert run.metrics["mean_recall_before"] == pytest.approx(untouched, abs=0.6)
 
 
 def test_an_unreadable_image_is_skipped(settings, tmp_path, caplog):

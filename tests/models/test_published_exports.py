@@ -75,13 +75,15 @@ def test_sentence_transformers_gives_our_vectors(adapted, photos, tmp_path, kind
 def test_what_adapt_learns_fits_a_plain_siglip(published, photos, tmp_path):
     """Of the two families it has the less room: no layer could take a map of its image features."""
     kind = "transformers_siglip"
-    write_captioned(tmp_path / "pairs.csv", random_scenes(1000, 0, (32, 32), most_things=1))  # enough to show a gain
-    settings = {"adapt": {"guard": 0}, "train": {"steps": 25, "lr": 3e-3, "precision": "fp32"}}
+    write_captioned(tmp_path / "pairs.csv", random_scenes(500, 0, (32, 32), most_things=1))  # enough to show a gain
+    settings = {"adapt": {"blocks": "all"}, "train": {"steps": 60, "lr": 1e-3, "precision": "fp32"}}
     settings["data.train"] = tmp_path / "pairs.csv"
     run = qp.pretrain("adapt", init=published / kind, **settings, out=tmp_path / "run")
     qp.export(run, "transformers", tmp_path / "plain")
-    images, texts, _ = library_outputs(tmp_path / "plain", photos, TEXTS)
-    ours = qp.load(run)
+    images, texts, logits = library_outputs(tmp_path / "plain", photos, TEXTS)
+    ours, described = qp.load(run), ModelFolder(run).description
+    assert described.bias != ModelFolder(published / kind).description.bias
+    assert_close(logits, images @ texts.T / described.temperature + described.bias, atol=1e-3, rtol=0)
     assert (texts - qp.load(published / kind).encode_texts(TEXTS)).abs().max() > 0.05
     assert_close((images, texts), (ours.encode_images(photos), ours.encode_texts(TEXTS)), **CLOSE)
 

@@ -1,5 +1,6 @@
 """A table with a row for each image or caption."""
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -80,5 +81,9 @@ class ImageFolderTable(TableFile):
         if folders:
             above = {folder: [str(folder), *map(str, folder.parents)] for folder in {Path(f).parent for f in files}}
             split_at = {folder: next(filter(None, map(folders.get, path)), None) for folder, path in above.items()}
-            rows.cells["split"] = [split_at[Path(file).parent] for file in files]
+            splits = [split_at[Path(file).parent] for file in files]
+            outside = (file for file, split in zip(files, splits, strict=True) if split is None)
+            if len(set(folders.values())) == 1 and not any(map(os.path.exists, outside)):
+                splits = [next(iter(folders.values()))] * len(files)  # rows that name missing files are no part
+            rows.cells["split"] = splits
         return rows

@@ -90,7 +90,7 @@ class ImageTower(Tower):
         self.description = resized_backbone(self.backbone, self.description, size)
 
     def keep_whole_picture(self) -> None:
-        """For tasks that say where things are, which a centre crop would cut off."""
+        """For fine-tuning, where a centre crop would cut off what is labelled."""
         self.description = self.description.changed(preprocessing=WHOLE_PICTURE)
 
     def drop_patches(self, share: float) -> None:
