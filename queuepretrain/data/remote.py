@@ -120,15 +120,22 @@ def open_cached(key: str, suffix: str, make: Callable[[Path], object]) -> Binary
                 if error.errno != errno.ENOSPC:
                     raise
                 raise UserError(f"{copy.parent} is full: set {CACHE_VARIABLE} to a folder on a larger disk") from None
-            copy.with_suffix(".part").replace(copy)
+            with FileLock(copy.parent / "room.lock"):  # several files may arrive at once
+                _drop_oldest_copies(copy.parent)
+                copy.with_suffix(".part").replace(copy)
         return copy.open("rb")
 
 
-def _make_room(folder: Path) -> None:
-    """Few fetched files are kept. Unpacked ones stay until the disk runs short."""
-    with FileLock(folder / "room.lock"), suppress(OSError):  # on Windows, a file in use cannot be removed
-        for old in sorted(folder.glob("*.copy"), key=os.path.getmtime)[: 1 - FILES_KEPT]:
+def _drop_oldest_copies(folder: Path) -> None:
+    """Few fetched files are kept."""
+    for old in sorted(folder.glob("*.copy"), key=os.path.getmtime)[: 1 - FILES_KEPT]:
+        with suppress(OSError):  # on Windows, a file in use cannot be removed
             old.unlink()
+
+
+def _make_room(folder: Path) -> None:
+    """Unpacked files stay until the disk runs short."""
+    with suppress(OSError):  # another worker may be clearing up too
         if shutil.disk_usage(folder).free < SPARE_DISK:
             _warn_of_short_disk(folder)
             for old in sorted(folder.glob("*.cells"), key=os.path.getmtime)[:-FILES_KEPT]:

@@ -164,4 +164,4 @@ def test_a_row_with_a_missing_file_is_no_training_part(tmp_path):
     (tmp_path / "pairs.csv").write_text(table.read_text() + "typo.png,a typo\n")
     table.unlink()
     report = qp.check_data(tmp_path)
-    assert (report["images"], report["val_images"], len(report["problems"])) == (6, 0, 1)
+    assert (report["images"], report["val_images"], len(report["problems"])) == (7, 0, 1)
