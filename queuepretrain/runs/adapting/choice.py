@@ -8,7 +8,7 @@ from torch import Tensor
 
 from queuepretrain.metrics.retrieval import first_right_ranks
 
-STANDARD_ERRORS = 2.5  # above the usual 2, since the best of several candidates is tested
+STANDARD_ERRORS = 2.0
 
 
 class Merit(NamedTuple):
