@@ -13,7 +13,7 @@ from queuepretrain.models.hardware import choose_device
 from queuepretrain.models.towers.low_rank import add_low_rank, merge_low_rank
 from queuepretrain.objectives.pair_loss import AnyPairLoss
 from queuepretrain.runs.adapting.calibration import calibrated
-from queuepretrain.runs.adapting.choice import Merit
+from queuepretrain.runs.adapting.choice import Merit, beats_chance
 from queuepretrain.runs.adapting.encoded import EncodedData
 from queuepretrain.runs.adapting.features import TowerFeatures
 from queuepretrain.runs.adapting.maps import fit_maps
@@ -70,7 +70,7 @@ class AdaptModule(PretrainModule):
         self.encoder.to(choose_device(self.loop.accelerator)).eval()
         vectors, merit, kept = self._load_best_blend()
         pool = TowerFeatures.now
-        if merit.is_surely_above(self._start_merit):
+        if merit.is_surely_above(self._start_merit) and beats_chance(*vectors):
             self.temperature, self.bias = calibrated(*vectors, has_bias=self.bias is not None)
         else:
             self.encoder.load_state_dict(self._start, strict=False)
