@@ -93,3 +93,10 @@ def _naming_a_full_disk(target: Path) -> Iterator[None]:
             if reason in f"{error} {error.__context__}":
                 raise OSError(f"cannot write {target}: {reason}") from error
         raise
+
+
+def user_cache(name: str) -> Path:
+    """The folder for one kind of thing that is kept between runs."""
+    from platformdirs import user_cache_path
+
+    return Path(os.environ.get("QUEUEPRETRAIN_CACHE") or user_cache_path("queuepretrain"), name)

@@ -12,7 +12,6 @@ from typing import Any, NamedTuple, NotRequired, TypedDict
 
 import numpy as np
 from filelock import FileLock
-from platformdirs import user_cache_path
 
 from queuepretrain.config.data import Data, ReadConfig
 from queuepretrain.data import remote
@@ -24,7 +23,7 @@ from queuepretrain.data.sources.captions import read_rows
 from queuepretrain.data.tables import text_column
 from queuepretrain.data.tables.parquet import ParquetCell, RowGroup
 from queuepretrain.errors import UserError
-from queuepretrain.files import atomic
+from queuepretrain.files import atomic, user_cache
 from queuepretrain.inference.embedder import Embedder, encode_readable
 from queuepretrain.inference.loaded import AnyImage
 from queuepretrain.inference.search import saved
@@ -65,7 +64,7 @@ class SearchIndex:
         """`source` is a data set, or a file of `embed`."""
         self.model = model
         self._caption_column: str | None = None
-        cache = cache or Path(os.environ.get("QUEUEPRETRAIN_CACHE") or user_cache_path("queuepretrain")) / "search"
+        cache = cache or user_cache("search")
         cache.mkdir(parents=True, exist_ok=True, mode=0o700)
         self._folder = cache / _mark(model.folder.path.resolve(), isinstance(source, ImageList) or source).hex()
         self._model_mark = _mark([_state_of(path) for path in model.folder.weight_files], model.dtype)

@@ -1,14 +1,11 @@
 """What of a run's features goes on disk, within the cache's budget."""
 
 import logging
-import os
 import shutil
 from collections.abc import Sequence
-from pathlib import Path
-
-from platformdirs import user_cache_path
 
 from queuepretrain.config.pretraining import AdaptConfig
+from queuepretrain.files import user_cache
 from queuepretrain.runs.adapting.features import TowerFeatures
 from queuepretrain.training.feature_cache import SUFFIX, FeatureFile, make_room
 
@@ -20,7 +17,7 @@ SHARE_OF_FREE_DISK = 0.8
 
 def open_cache(sides: Sequence[TowerFeatures], with_states: Sequence[TowerFeatures], config: AdaptConfig) -> None:
     """Give each side its file of outputs if they fit, and then each of `with_states` its file of states."""
-    folder = config.cache or Path(os.environ.get("QUEUEPRETRAIN_CACHE") or user_cache_path("queuepretrain"), "features")
+    folder = config.cache or user_cache("features")
     folder.mkdir(parents=True, exist_ok=True, mode=0o700)
     used = sum(path.stat().st_size for path in folder.glob(f"*{SUFFIX}"))
     budget = int(min(config.cache_gb * 2**30, used + SHARE_OF_FREE_DISK * shutil.disk_usage(folder).free))
