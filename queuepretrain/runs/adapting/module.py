@@ -44,7 +44,6 @@ class AdaptModule(PretrainModule):
         self.temperature, self.bias = start.temperature, start.bias
         self.facts = {"Adapted from": start.image.base or "an earlier run"}
         self._changing = [name for name, weight in encoder.named_parameters() if weight.requires_grad]
-        self._changing += ["image.projection.center", "text.projection.center"]
 
     @property
     def description(self) -> DualEncoderDescription:
