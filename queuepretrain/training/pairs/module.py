@@ -126,7 +126,8 @@ class PretrainModule(Task):
     def constant_sides(self) -> tuple[str, ...]:
         """Those whose inputs are the same in every epoch."""
         image = self.config.image
-        return ("text",) if self.augment is not None or image.is_augmented or image.patch_drop else ("image", "text")
+        drops_patches = image.patch_drop and not self.encoder.image.is_frozen  # a frozen tower stays in eval mode
+        return ("text",) if self.augment is not None or image.is_augmented or drops_patches else ("image", "text")
 
     def known_features(self, sample: IndexedSample) -> Mapping[str, KnownFeatures]:
         """By side, what spares a step the frozen part of a tower."""
