@@ -172,6 +172,8 @@ def test_jobs_outlive_a_killed_server_a_crash_and_a_cancel(small, scenes, tmp_pa
         os.kill(*workers_of(server), signal.SIGKILL)
         wait_until(lambda: server.job(short)["state"] == "finished")
         assert "memory" in server.job(long)["error"]
+        # The server's first model takes seconds to load, in which a running job could finish.
+        assert server.api.post(f"/jobs/{short}/embed", data={"texts": ["a"]}).is_success
         server.api.post(f"/jobs/{long}/retry")
         run_on(long)
         assert server.api.post(f"/jobs/{short}/embed", data={"texts": ["a"]}).is_success
