@@ -6,7 +6,6 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from queuepretrain.config.derived import derive_pretraining
 from queuepretrain.config.launch import current_launch
 from queuepretrain.config.loader import flatten, load_config, merge, own_settings
 from queuepretrain.config.pretraining import PretrainConfig
@@ -43,8 +42,7 @@ def pretrain_config(
     if resolve and has_data:
         from queuepretrain.data.splits import read_splits
 
-        splits = read_splits(config)
-        return derive_pretraining(config, splits.samples, splits.has_clips)
+        return read_splits(config).derive(config)
     return config
 
 
@@ -89,7 +87,7 @@ def pretrain(
             # What fits depends on the card, and a resumed run must keep the batch that it began with.
             begun = run.has_progress and run.started_with()["settings"]["train.batch_size"]
             config.train.batch_size = begun or largest_batch(config, splits)
-        return derive_pretraining(config, splits.samples, splits.has_clips)
+        return splits.derive(config)
 
     def train(run: Run, config: PretrainConfig) -> None:
         from queuepretrain.runs.pretraining import run_pretraining

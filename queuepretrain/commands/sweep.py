@@ -24,6 +24,13 @@ from queuepretrain.training.run import Run
 log = logging.getLogger(__name__)
 
 MAX_RUNS = 10_000
+# Settings that play no part in reading the data.
+NOT_READ: dict[str, Any] = {
+    "train": True,
+    "queue": True,
+    "loss": True,
+    "teacher": {"queue_size", "temperature", "weight"},
+}
 
 
 def sweep(
@@ -102,6 +109,7 @@ def _draft(preset: str | os.PathLike[str], fixed: Settings, changes: Settings, l
 class _Data(NamedTuple):
     samples: int
     has_clips: bool
+    uncaptioned: int
     digest: str
     gallery: int
 
@@ -115,7 +123,7 @@ def _cells(drafts: list[_Draft]) -> list[Cell]:
     begun = next((path for path in sorted(out.glob("batch*-seed*")) if format_1_digest(path)), None)
     for draft in drafts:
         elder = None if draft.varied else begun
-        reading = draft.config.model_dump_json(exclude={"train", "queue", "loss"}), elder is None
+        reading = draft.config.model_dump_json(exclude=NOT_READ), elder is None
         if reading not in read:
             read[reading] = _read_data(draft.config.model_copy(update={"out": elder}))
         data = read[reading]
@@ -132,16 +140,17 @@ def _read_data(config: PretrainConfig) -> _Data:
     from queuepretrain.data.splits import read_splits
 
     splits = read_splits(config)
-    if splits.val is None:
-        raise UserError("a sweep compares validation recall: set data.val, or a larger data.holdout")
-    return _Data(splits.samples, splits.has_clips, splits.digest(), hash(frozenset(map(str, splits.val.images))))
+    if splits.val is None or not splits.validates_texts:
+        raise UserError("a sweep compares validation recall: it needs captions, and data.val or a larger data.holdout")
+    gallery = hash(frozenset(map(str, splits.val.images)))
+    return _Data(splits.samples, splits.has_clips, len(splits.uncaptioned or ()), splits.digest(), gallery)
 
 
 def _derived(draft: _Draft, data: _Data) -> PretrainConfig:
     """As `pretrain` would derive them at the usual batch; then as many pairs as that, at the cell's own batch."""
     config = draft.config.model_copy(deep=True)
     config.train.batch_size = draft.usual_batch
-    config = derive_pretraining(config, data.samples, data.has_clips)
+    config = derive_pretraining(config, data.samples, data.has_clips, data.uncaptioned)
     pairs = (config.train.steps or 0) * config.train.batch_size
     config.train.batch_size = draft.config.train.batch_size
     config = derive_pretraining(config, data.samples, data.has_clips)  # a batch is no larger than the data

@@ -126,6 +126,8 @@ class PairDataConfig(DataConfig):
     sources: dict[str, ExtraSource] = {}
     label_template: Open[str] = Field(default="a photo of a {}", pattern=r"\{\}")
     """How a class label becomes a caption."""
+    captions: Open[bool] = True
+    """False reads the images alone, for a teacher to teach, whatever captions or labels they have."""
 
     @model_validator(mode="after")
     def _leaves_a_share(self) -> "PairDataConfig":

@@ -119,10 +119,30 @@ class AdaptConfig(Section):
     """Above 0, those blocks train only updates of this rank (LoRA), which are merged in at the end."""
     guard: Open[float] = Field(default=1.0, ge=0)
     """How firmly the model keeps what it knew beyond your data. 0 turns the guard off."""
-    cache: Location | None = None
-    """The folder for cached features. Default: `features` in `QUEUEPRETRAIN_CACHE`, or in the user's cache folder."""
-    cache_gb: float = Field(default=30, ge=0)
-    """The most disk that folder may take. What does not fit is computed again in each step."""
+
+
+class TeacherConfig(Section):
+    model: ModelName | None = None
+    """A frozen model to learn from: a published CLIP or SigLIP, one of your runs, or an image model such as DINOv2."""
+    size: Open[int | None] = Field(default=None, ge=16, le=2048)
+    """The teacher sees images at this many pixels a side. Default: its own size."""
+    queue_size: Open[int] = Field(default=4096, ge=0, le=MAX_QUEUE_SIZE)
+    """The teacher's vectors that are kept on each side, beside the batch's own."""
+    temperature: Open[float] = Field(default=0.07, ge=0.01, le=1)
+    """Similarities to the teacher's vectors are divided by this."""
+    weight: Open[float] = Field(default=1.0, gt=0)
+    """Of the teacher's loss."""
+    crops: Open[int] = Field(default=4, ge=1, le=64)
+    """With crops or flips, how many of each image the teacher encodes. Training then draws among these."""
+    patches: Open[float] = Field(default=0.0, ge=0)
+    """Of a further loss, which has each patch of the student predict the teacher's patch at that place."""
+
+
+class CacheConfig(Section):
+    folder: Location | None = None
+    """Where adapting and teaching keep features. Default: in `QUEUEPRETRAIN_CACHE`, or the user's cache folder."""
+    gb: float = Field(default=30, ge=0)
+    """The most disk that folder may take."""
 
 
 class TrainConfig(LoopConfig):
@@ -158,12 +178,18 @@ class PretrainConfig(RunConfig):
     caption: CaptionConfig = Field(default_factory=CaptionConfig)
     clicks: ClickConfig = Field(default_factory=ClickConfig)
     adapt: AdaptConfig = Field(default_factory=AdaptConfig)
+    teacher: TeacherConfig = Field(default_factory=TeacherConfig)
+    cache: CacheConfig = Field(default_factory=CacheConfig)
     train: TrainConfig = Field(default_factory=TrainConfig)
     own: OwnConfig = Field(default_factory=OwnConfig)
 
     @property
     def uses_queue(self) -> bool:
         return self.loss.kind == "infonce" and not self.own.loss
+
+    @property
+    def takes_uncaptioned(self) -> bool:
+        return self.teacher.model is not None and self.objective != "adapt"
 
     @model_validator(mode="after")
     def _is_consistent(self) -> "PretrainConfig":
@@ -182,4 +208,15 @@ class PretrainConfig(RunConfig):
             raise ValueError("train.memory_gb and queue.method=momentum are not for objective=adapt")
         if train.memory_gb and train.ranks > 1:
             raise ValueError("train.memory_gb is for one device: find the batch there, then set train.batch_size")
+        return self
+
+    @model_validator(mode="after")
+    def _suits_its_teacher(self) -> "PretrainConfig":
+        if not self.teacher.model and self.teacher.model_dump() != TeacherConfig().model_dump():
+            raise ValueError("teacher.* settings need teacher.model")
+        if not self.data.captions and not (self.teacher.model and self.objective == "contrastive"):
+            raise ValueError("data.captions=false needs teacher.model, and a preset other than coca, clicks or adapt")
+        moves_patches = self.image.patch_drop or self.own.augment
+        if self.teacher.patches and (self.objective in ("coca", "adapt") or moves_patches):
+            raise ValueError("teacher.patches is not for coca, adapt, image.patch_drop or an augment of your own")
         return self

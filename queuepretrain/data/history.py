@@ -16,11 +16,12 @@ from queuepretrain.data import remote
 from queuepretrain.data.fingerprints import Fingerprints
 from queuepretrain.data.holdout import TrainedOn, held_out_by_position
 from queuepretrain.data.layout.boundary import is_allowed
+from queuepretrain.data.pretraining.reader import Format1
+from queuepretrain.data.pretraining.sets import TrainingSets, read_sets
 from queuepretrain.data.refs import ImageFile, ShardMember
 from queuepretrain.data.shards.stream import shard_mark
 from queuepretrain.data.skips import Skips
 from queuepretrain.data.sources.captions import read_rows
-from queuepretrain.data.sources.training import Format1, TrainingSets, read_sets
 from queuepretrain.data.tables.parquet import ParquetCell
 from queuepretrain.errors import UserError
 

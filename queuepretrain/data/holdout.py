@@ -49,6 +49,12 @@ class TrainedOn:
     def plus(self, marks: np.ndarray) -> "TrainedOn":
         return TrainedOn(sorted_once(np.concatenate([self.images, marks])), self.shards, self.spared)
 
+    def joined(self, other: "TrainedOn") -> "TrainedOn":
+        """A shard's image stays spared unless a model that streamed any shard did not spare it."""
+        each = [record.spared for record in (self, other) if len(record.shards)] or [self.spared]
+        spared = np.intersect1d(each[0], each[-1])
+        return TrainedOn(self.plus(other.images).images, np.union1d(self.shards, other.shards), spared)
+
     def files(self) -> dict[str, bytes]:
         """For the model's folder."""
         file = io.BytesIO()
@@ -75,7 +81,7 @@ def held_out(
 
 
 def warn_of_nothing_unseen() -> None:
-    log.warning("init was trained on these images, so none can be held out: give data.val to validate")
+    log.warning("init or the teacher was trained on these images, so none can be held out: give data.val to validate")
 
 
 def held_out_by_position(count: int, share: float) -> np.ndarray:

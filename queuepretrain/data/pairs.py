@@ -47,6 +47,10 @@ class Pairs:
     def __len__(self) -> int:
         return len(self.rows)
 
+    def sample(self, count: int, seed: int) -> np.ndarray:
+        """At most `count` random rows. A larger sample begins with a smaller one."""
+        return self.rows[np.random.default_rng(seed).permutation(len(self))[:count]]
+
     def select(self, keep: np.ndarray) -> "Pairs":
         """These rows, with the images and texts that they use."""
         (images, image_ids), (texts, text_ids) = (renumbered(column) for column in self.rows[keep].T)

@@ -1,12 +1,13 @@
 """What a pretraining run trains and validates on, from all of its sources."""
 
 import hashlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from queuepretrain.config.data import PairDataConfig
+from queuepretrain.config.derived import derive_pretraining
 from queuepretrain.config.pretraining import PretrainConfig
 from queuepretrain.data.batching.order import Part
 from queuepretrain.data.clicks.links import Links
@@ -15,15 +16,18 @@ from queuepretrain.data.fingerprints import Fingerprints
 from queuepretrain.data.history import format_1_digest, refuse_format_1, seen_in, sets_of_format_1, trained_on
 from queuepretrain.data.holdout import MAX_HELD_OUT_IMAGES, TrainedOn, held_out
 from queuepretrain.data.pairs import Pairs, taken
+from queuepretrain.data.pretraining.sets import TrainingSets, read_sets
+from queuepretrain.data.pretraining.shares import by_kind
+from queuepretrain.data.pretraining.uncaptioned import NO_TEXT, has_text
 from queuepretrain.data.shards.stream import ShardStream
 from queuepretrain.data.skips import Skips
-from queuepretrain.data.sources.training import TrainingSets, read_sets
 from queuepretrain.errors import UserError
 
 if TYPE_CHECKING:
     from queuepretrain.data.tokenizer import Tokenizer
 
 CAPTIONS_MEASURED = 2000
+LEAST_SHARE_OF_PAIRS = 8  # one in this many of a batch
 
 
 @dataclass(frozen=True)
@@ -37,10 +41,28 @@ class Splits:
     val_origin: str = "given"
     trained_on: TrainedOn = field(default_factory=TrainedOn)  # by this run and by its `init`
     data_digest: str = ""
+    uncaptioned: Pairs | None = None  # for a teacher; it shares its list of images with `train`
+    uncaptioned_parts: list[Part] = field(default_factory=list)
 
     @property
     def samples(self) -> int:
-        return sum(part.count for part in self.parts) or len(self.links or ())
+        return sum(part.count for part in self.parts + self.uncaptioned_parts) or len(self.links or ())
+
+    @property
+    def validates_texts(self) -> bool:
+        return bool(self.val and any(self.val.texts))
+
+    def derive(self, config: PretrainConfig) -> PretrainConfig:
+        """`config` with the settings that follow from this data."""
+        return derive_pretraining(config, self.samples, self.has_clips, len(self.uncaptioned or ()))
+
+    def batch_shares(self, batch_size: int) -> tuple[int, int]:
+        """How many pairs and how many uncaptioned images make a batch. A few pairs are needed to contrast."""
+        if not (self.parts and self.uncaptioned):
+            return (0, batch_size) if self.uncaptioned else (batch_size, 0)
+        share = sum(part.share for part in self.parts)
+        pairs = max(2, batch_size // LEAST_SHARE_OF_PAIRS, min(round(share * batch_size), batch_size - 1))
+        return pairs, max(1, batch_size - pairs)
 
     @property
     def has_clips(self) -> bool:
@@ -48,12 +70,16 @@ class Splits:
 
     def report(self, tokenizer: "Tokenizer") -> None:
         """Say what was read, as a run starts."""
-        facts = [
-            f"{self.samples} training pairs" + (", streamed" if self.stream else f" of {len(self.train.images)} images")
-        ]
+        alone = len(self.uncaptioned or ())
+        extent = ", streamed" if self.stream else f" of {len(self.train.images) - alone} images"
+        facts = [f"{self.samples - alone} training pairs{extent}"] if self.parts else []
         if self.links:
             facts = [f"{len(self.train)} query-image clicks", f"{len(self.links)} links between images"]
-        if self.val:
+        if alone:
+            facts.append(f"{alone} images with no caption")
+        if self.val and not self.validates_texts:
+            facts.append(f"{len(self.val.images)} validation images ({self.val_origin})")
+        elif self.val:
             facts.append(f"{len(self.val)} validation pairs of {len(self.val.images)} images ({self.val_origin})")
         else:
             facts.append("no validation set")
@@ -100,9 +126,10 @@ def read_splits(config: PretrainConfig) -> Splits:
     """Less the missing files. In training, copies of an image share one id."""
     data, skips = config.data, Skips(config.data.max_skipped)
     clicks = config.clicks if config.objective == "clicks" else None
-    record, digest = trained_on(config.init), format_1_digest(config.out)
+    record = trained_on(config.init).joined(trained_on(config.teacher.model))  # a student learns what its teacher saw
+    digest = format_1_digest(config.out)
     if digest is None:
-        sets = read_sets(data, clicks, skips)
+        sets = read_sets(data, clicks, skips, taught=config.takes_uncaptioned)
         origin = "data.val" if data.val else "the set's own" if sets.val else "held out"
         sets = _cut_by_content(sets, data, record)
         digest = _digest(sets)
@@ -111,18 +138,34 @@ def read_splits(config: PretrainConfig) -> Splits:
     else:
         read_sets(data, clicks, skips)  # a fault in the data is the likelier cause
         refuse_format_1(config.out)
-    train = sets.pairs
-    if (len(train) or not sets.links) and (len(train.images) < 2 or len(train.texts) < 2):
-        raise UserError(f"{data.train} needs at least two different images and captions to contrast")
-    parts = _parts(sets, data)
-    return Splits(train, sets.val, skips, parts, sets.stream, sets.links, origin, sets.added_to(record), digest)
+    train, parts, uncaptioned, uncaptioned_parts = by_kind(sets, data)
+    val, record = _to_validate(sets.val, bool(parts or sets.links)), sets.added_to(record)
+    splits = Splits(
+        train, val, skips, parts, sets.stream, sets.links, origin, record, digest, uncaptioned, uncaptioned_parts
+    )
+    _check(splits, config)
+    return splits
+
+
+def _check(splits: Splits, config: PretrainConfig) -> None:
+    train, name = splits.train, config.data.train
+    if splits.uncaptioned and not len(train):
+        if config.objective != "contrastive":
+            raise UserError(f"{name} has no captions, which objective={config.objective} needs")
+        if len(splits.uncaptioned) < 2:
+            raise UserError(f"{name} needs at least two different images")
+        splits.skips.note("with no captions, only the image tower learns: the model will not match images with texts")
+    elif (len(train) or not splits.links) and not (len(train) and np.ptp(train.rows, axis=0).all()):
+        raise UserError(f"{name} needs at least two different images and captions to contrast")
+    elif config.teacher.model and not len(train):
+        raise UserError(f"a teacher needs a click log with text queries, and {name} has none")
 
 
 def _cut_by_content(sets: TrainingSets, data: PairDataConfig, record: TrainedOn) -> TrainingSets:
     held = np.zeros(len(sets.marks), bool)
     if sets.val and sets.val.marks is not None:
         if seen := int(seen_in(record, sets.val.images, sets.val.marks).sum()):
-            sets.skips.note(f"init was trained on {seen} validation images, which flatters the recall")
+            sets.skips.note(f"init or the teacher was trained on {seen} validation images, which flatters the recall")
     elif sets.stream:
         val = sets.stream.hold_out(data.holdout, lambda images, marks: seen_in(record, images, marks))
         return sets.holding_out_of_stream(val, with_copies=True)
@@ -142,13 +185,11 @@ def _digest(sets: TrainingSets) -> str:
     return digest.hexdigest()
 
 
-def _parts(sets: TrainingSets, data: PairDataConfig) -> list[Part]:
-    counts = np.bincount(sets.source_of_row, minlength=1 + len(data.sources)).tolist()
-    starts = np.cumsum([0, *counts]).tolist()
-    if sets.stream:
-        starts[0], counts[0] = starts[-1], len(sets.stream)
-    weights = [None, *(source.weight for source in data.sources.values())]
-    sources = [source for source in zip(starts, counts, weights, strict=False) if source[1]]
-    left = 1 - sum(weight or 0 for _, _, weight in sources)
-    unweighted = sum(count for _, count, weight in sources if weight is None)
-    return [Part(start, count, weight or left * count / unweighted) for start, count, weight in sources]
+def _to_validate(val: Pairs | None, learns_texts: bool) -> Pairs | None:
+    """Its pairs, if it has any and the model learns texts. Else its images, which are compared with the teacher's."""
+    if val is None:
+        return None
+    captioned = has_text(val)
+    if learns_texts and captioned.any():
+        return val if captioned.all() else val.select(captioned)
+    return replace(Pairs.of(val.images, [NO_TEXT] * len(val.images)), marks=val.marks)

@@ -2,7 +2,7 @@
 
 import html
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,6 +14,7 @@ from torch import Tensor
 from queuepretrain.errors import UserError
 
 OPTIONS = "tokenizing.json"
+TEXTS_AT_ONCE = 2**16
 MAX_CHARACTERS_PER_TOKEN = 32  # so that a page of text is not tokenised only to be cut
 
 
@@ -110,6 +111,17 @@ class Tokenizer:
         places = np.flatnonzero(mask)
         places = np.pad(places, (0, _round_up(len(places), 2 if few_shapes else 4) - len(places)))
         return TextBatch(torch.from_numpy(tokens), torch.from_numpy(mask), torch.from_numpy(places))
+
+    def batches(self, texts: Sequence[str], tokens: int) -> Iterator[tuple[list[int], TextBatch]]:
+        """Places in `texts`, and about `tokens` tokens. Texts of like length go together, so that little is padding."""
+        for start in range(0, len(texts), TEXTS_AT_ONCE):
+            encoded = self.encode(texts[start : start + TEXTS_AT_ONCE])
+            order, done = sorted(range(len(encoded)), key=lambda place: -len(encoded[place])), 0
+            while done < len(order):
+                length = self.pad_to or len(encoded[order[done]])
+                places = order[done : done + max(1, tokens // length)]
+                yield [start + place for place in places], self.collate([encoded[place] for place in places])
+                done += len(places)
 
     def decode(self, ids: Sequence[int]) -> str:
         return self.backend.decode(ids).strip()

@@ -9,12 +9,13 @@ from torch import Tensor
 
 from queuepretrain.config.derived import DEFAULT_FRAMES
 from queuepretrain.config.schema import Precision
+from queuepretrain.data.batching.decoding import OnError, decoded_batches
 from queuepretrain.data.images import ImageSource
 from queuepretrain.data.pairs import distinct
 from queuepretrain.data.skips import Skips
 from queuepretrain.data.tokenizer import Tokenizer
 from queuepretrain.errors import UserError
-from queuepretrain.inference.batching import OnError, as_list, decoded_batches, images_a_batch
+from queuepretrain.inference.batching import as_list, images_a_batch
 from queuepretrain.inference.loaded import Images, LoadedModel
 from queuepretrain.models.description import CoCaDescription, DualEncoderDescription
 from queuepretrain.models.folder import ModelFolder
@@ -24,7 +25,6 @@ if TYPE_CHECKING:
     from queuepretrain.models.towers.text import TextTower
 
 TOKENS_A_BATCH = {"cpu": 2**10, "cuda": 2**14}
-TEXTS_AT_ONCE = 2**16
 
 
 class Embedder(LoadedModel):
@@ -78,21 +78,12 @@ class Embedder(LoadedModel):
 
     def encode_texts(self, texts: str | Sequence[str]) -> Tensor:
         if not self.reads_text:
-            raise UserError("this model learned from a click log with no text queries: it compares images only")
+            raise UserError("this model learned from images with no text: it compares images only")
         unique, places = distinct([texts] if isinstance(texts, str) else texts)
         vectors, tower = torch.empty(len(unique), self.dim), self.text_tower
-        budget = TOKENS_A_BATCH.get(self.device.type, 2**10)
-        for start in range(0, len(unique), TEXTS_AT_ONCE):
-            encoded = self.tokenizer.encode(unique[start : start + TEXTS_AT_ONCE])
-            order = sorted(range(len(encoded)), key=lambda row: -len(encoded[row]))  # like lengths need no padding
-            done = 0
+        for rows, batch in self.tokenizer.batches(unique, TOKENS_A_BATCH.get(self.device.type, 2**10)):
             with self.inference():
-                while done < len(order):
-                    length = self.tokenizer.pad_to or len(encoded[order[done]])
-                    rows = order[done : done + max(1, budget // length)]
-                    batch = self.tokenizer.collate([encoded[row] for row in rows])
-                    vectors[torch.tensor(rows) + start] = tower(*(part.to(self.device) for part in batch)).cpu()
-                    done += len(rows)
+                vectors[rows] = tower(*(part.to(self.device) for part in batch)).cpu()
         return vectors if len(unique) == len(places) else vectors[places]
 
 

@@ -8,9 +8,9 @@ from torch import Tensor
 
 from queuepretrain.config.finetuning import DEFAULT_MIN_SCORE
 from queuepretrain.config.schema import Precision
+from queuepretrain.data.batching.decoding import OnError
 from queuepretrain.data.images import ImageSource
 from queuepretrain.errors import UserError
-from queuepretrain.inference.batching import OnError
 from queuepretrain.models.folder import ModelFolder
 from queuepretrain.models.hardware import choose_device, choose_dtype
 from queuepretrain.models.running import Inference

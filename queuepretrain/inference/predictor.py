@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 from queuepretrain.config.finetuning import DEFAULT_MIN_SCORE
 from queuepretrain.config.schema import Precision
+from queuepretrain.data.batching.decoding import decoded_batches
 from queuepretrain.data.tokenizer import Tokenizer
 from queuepretrain.errors import UserError
-from queuepretrain.inference.batching import as_list, decoded_batches, images_a_batch
+from queuepretrain.inference.batching import as_list, images_a_batch
 from queuepretrain.inference.loaded import Images, LoadedModel
 from queuepretrain.models.description import FinetunedDescription
 from queuepretrain.models.folder import ModelFolder

@@ -1,4 +1,4 @@
-"""The closed-form start: both projections from regularised canonical correlation analysis."""
+"""The closed-form start: projections from regularised canonical correlation analysis, or by regression."""
 
 import torch
 from torch import Tensor
@@ -12,6 +12,12 @@ def canonical_projections(image: Tensor, text: Tensor, dim: int) -> tuple[Tensor
     left, correlation, right = torch.linalg.svd(cross, full_matrices=False)
     weight = correlation[:dim, None]  # weak directions are mostly noise
     return (weight * left.T[:dim] @ whiten_image).float(), (weight * right[:dim] @ whiten_text).float()
+
+
+def ridge_projection(features: Tensor, targets: Tensor) -> Tensor:
+    """For centred features [n, width], the map [D, width] that comes nearest to `targets` [n, D]."""
+    features, whiten = features.double(), _whitener(features.double())
+    return (targets.double().T @ features / len(features) @ whiten @ whiten).float()
 
 
 def _whitener(features: Tensor) -> Tensor:

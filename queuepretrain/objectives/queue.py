@@ -44,9 +44,14 @@ class FeatureQueue(nn.Module):
 
     def negatives(self, ids: Tensor, crossed: bool = False) -> tuple[Tensor, Tensor]:
         """Features [K, D], and [B, K] flags on those that are no negative for each anchor: unfilled, or its own."""
+        features, queued_ids = self.offered()
+        unfilled = torch.arange(len(features), device=ids.device) >= self.pushed
+        return features, shares_id(ids, queued_ids, crossed).logical_or_(unfilled)
+
+    def offered(self) -> tuple[Tensor, Tensor]:
+        """Features and ids of the slots that may be filled. Those of a refused batch are zeros, with no ids."""
         served = min(self._offered, self.size)
-        unfilled = torch.arange(served, device=ids.device) >= self.pushed
-        return self.features[:served], shares_id(ids, self.ids[:served], crossed).logical_or_(unfilled)
+        return self.features[:served], self.ids[:served]
 
     def contents(self) -> Tensor:
         """The filled slots, oldest first."""

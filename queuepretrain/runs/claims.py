@@ -25,7 +25,7 @@ FREE_TO_CHANGE = {
     "out", "data.workers", "data.cache_mb", "data.max_skipped", "data.train", "data.val", "data.image_root",
     "train.log_every", "train.checkpoint_every", "train.validate_every", "train.accelerator", "train.precision",
     "train.checkpoint_activations", "train.compile", "train.devices", "train.nodes", "clicks.queries",
-    "train.logger", "adapt.cache", "adapt.cache_gb",
+    "train.logger", "cache.folder", "cache.gb",
 }  # fmt: skip
 RUN_FORMAT = 2
 BATCH_KEYS = ("train.batch_size", "train.devices", "train.nodes")
@@ -74,6 +74,7 @@ def claim(run: Run, config: RunConfig, data_digest: str) -> bool:
         before = run.started_with()
         old = before["settings"]
         keys = {key for key in old.keys() | settings.keys() if ".options." in key} | (old.keys() & settings.keys())
+        keys.add("teacher.model")  # a run from before there were teachers has none
         keys -= FREE_TO_CHANGE | {key for key in keys if key.endswith(".path")}
         if run_format == 1 and old.get("init"):  # it recorded the preset's towers, and not those that ran
             keys = {key for key in keys if key == "image.size" or not (follows_init(key) or key in CAPTION_KEYS)}

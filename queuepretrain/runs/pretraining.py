@@ -40,7 +40,8 @@ def run_pretraining(
         data = PairDataModule(config, encoder, splits)
         splits.report(data.tokenizer)
         module = PretrainModule(data.config, encoder, loss, augment)
-    log.info("loss: %s", _loss_of(config))
+    if splits.parts or splits.links:
+        log.info("loss: %s", _loss_of(config))
     train(run, module, data, lambda folder: save_pretrained(folder, module, data), "pairs", observers)
 
 
@@ -60,7 +61,14 @@ def save_pretrained(folder: str | Path, module: PretrainModule, data: PairDataMo
     }
     files: dict[str, str | bytes] = {**(data.tokenizer if data else tokenizer_of(config, text.max_tokens)).files()}
     if data:
-        facts["Training"] += f" of {config.train.total_batch} on {data.splits.samples} pairs"
+        alone = len(data.splits.uncaptioned or ())
+        counts = {"pairs": data.splits.samples - alone, "images with no caption": alone}
+        trained_on = " and ".join(f"{count} {kind}" for kind, count in counts.items() if count)
+        facts["Training"] += f" of {config.train.total_batch} on {trained_on}"
+        if not data.splits.parts:
+            facts["Use"] = "Comparing images, and starting `finetune`. It saw no text, so it cannot search by words"
+        if alone and not data.splits.parts:
+            facts["Loss"] = "the teacher's"
         described = described.changed(images_only=not data.splits.parts)
         files |= data.splits.model_files()
     title = "CoCa" if isinstance(described, CoCaDescription) else "Image-text dual encoder"

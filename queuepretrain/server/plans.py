@@ -49,7 +49,7 @@ def plan_job(request: JobRequest, presets: dict[str, Settings], store: JobStore,
     safe = {key: _checked(key, value, schema, offered, store) for key, value in merge({}, given).items()}
     settings = merge(base, safe) | {"out": "run"}
     if settings.get("objective") == "adapt":
-        settings["adapt.cache"] = FEATURES
+        settings["cache.folder"] = FEATURES
     config = validate(FinetuneConfig, settings) if verb == "finetune" else validate(PretrainConfig, settings)
     if (config.train.steps or 0) > limits.steps:
         raise past_limit("train.steps is", "steps", limits)

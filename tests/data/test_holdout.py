@@ -62,10 +62,7 @@ def test_with_no_unseen_image_there_is_no_validation(tmp_path, caplog):
     data = table(tmp_path, range(100))
     init = model_of(split(data, holdout=0), tmp_path / "run")
     assert (split(data, init).val, "none can be held out" in caplog.text) == (None, True)
-    assert (
-        "init was trained on 9 validation"
-        in split(data, init, val=table(tmp_path / "v", range(91, 105))).skips.notes[-1]
-    )
+    assert "was trained on 9 validation" in split(data, init, val=table(tmp_path / "v", range(91, 105))).skips.notes[-1]
 
 
 def test_a_trained_model_carries_its_record(trained, scenes, tmp_path):
@@ -89,7 +86,7 @@ def test_a_second_slice_is_another(tmp_path):
 
 @pytest.mark.parametrize("most_indexed", [0, 1000])
 def test_packed_images_are_known_by_their_originals(tmp_path, monkeypatch, most_indexed):
-    monkeypatch.setattr("queuepretrain.data.sources.training.MAX_INDEXED_SAMPLES", most_indexed)
+    monkeypatch.setattr("queuepretrain.data.pretraining.reader.MAX_INDEXED_SAMPLES", most_indexed)
     data = table(tmp_path / "a", range(200))
     for shade in range(200):  # large enough to be resized
         Image.new("L", (20, 20), shade).save(tmp_path / f"a/im_{shade:03}.png")
@@ -113,7 +110,7 @@ def shard(path, numbers):
 
 
 def test_a_stream_holds_out_nothing_that_it_or_its_init_trained_on(small, tmp_path, monkeypatch):
-    monkeypatch.setattr("queuepretrain.data.sources.training.MAX_INDEXED_SAMPLES", 0)
+    monkeypatch.setattr("queuepretrain.data.pretraining.reader.MAX_INDEXED_SAMPLES", 0)
     shard(tmp_path / "set/00.tar", [*range(48), 97, 96])  # with copies of the last two
     shard(tmp_path / "set/01.tar", range(48, 98))
     config = qp.pretrain_config("micro", **small | {"data.train": tmp_path / "set", "data.val": None})

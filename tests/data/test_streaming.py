@@ -29,7 +29,7 @@ def packed(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def always_stream(monkeypatch, tmp_path):
-    monkeypatch.setattr("queuepretrain.data.sources.training.MAX_INDEXED_SAMPLES", 0)
+    monkeypatch.setattr("queuepretrain.data.pretraining.reader.MAX_INDEXED_SAMPLES", 0)
     monkeypatch.setattr(remote, "FIRST_WAIT", 0)
     monkeypatch.setenv(remote.CACHE_VARIABLE, str(tmp_path))
 

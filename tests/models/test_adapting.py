@@ -21,7 +21,7 @@ from queuepretrain.runs.adapting import maps
 from queuepretrain.runs.adapting.calibration import calibrated
 from queuepretrain.runs.adapting.choice import Merit
 from queuepretrain.runs.adapting.module import AdaptModule
-from queuepretrain.training.feature_cache import FeatureFile, make_room
+from queuepretrain.training.frozen.cache import FeatureFile, make_room
 from queuepretrain.training.run import Run
 
 
@@ -94,7 +94,7 @@ def test_the_validation_set_decides_nothing(adapted, settings, tmp_path):
 
 
 def test_training_from_the_cache_gives_what_the_whole_towers_give(adapted, settings, tmp_path):
-    uncached = qp.pretrain("adapt", **settings, adapt={"cache_gb": 0}, out=tmp_path)
+    uncached = qp.pretrain("adapt", **settings, cache={"gb": 0}, out=tmp_path)
     texts = ["a red square", "a blue circle at the top"]
     cosines = (qp.load(uncached).encode_texts(texts) * qp.load(adapted).encode_texts(texts)).sum(1)
     assert cosines.min() > 0.995

@@ -66,7 +66,8 @@ def start_as_slurm_would(command):
     return [subprocess.Popen([sys.executable, *command], env=place, **pipes) for place in places]
 
 
-def test_two_ranks_of_16_are_one_of_32(settings, tmp_path):
+def test_two_ranks_of_16_are_one_of_32(settings, trained, tmp_path):
+    settings = settings | {"teacher.model": trained.path, "teacher.queue_size": 48, "cache.folder": tmp_path / "cache"}
     run = qp.pretrain("micro", **settings | {"train.devices": 2}, out=tmp_path / "two")
     alone = qp.pretrain("micro", **settings | {"train.batch_size": 32}, out=tmp_path / "one")
     assert_same_update(run, alone)

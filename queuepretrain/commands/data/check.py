@@ -13,8 +13,8 @@ from queuepretrain.config.pretraining import PretrainConfig
 from queuepretrain.data.clips import decoding_problems
 from queuepretrain.data.fingerprints import Fingerprints
 from queuepretrain.data.pairs import Pairs, taken
+from queuepretrain.data.pretraining.sets import read_for_training
 from queuepretrain.data.skips import Skips
-from queuepretrain.data.sources.training import read_for_training
 
 WORD_OR_MARK = re.compile(r"\w+|[^\w\s]+")  # each is at least one token
 

@@ -9,9 +9,9 @@ from queuepretrain.config.data import ReadConfig, as_source
 from queuepretrain.config.loader import validate
 from queuepretrain.data.fingerprints import Fingerprints
 from queuepretrain.data.pairs import Pairs
+from queuepretrain.data.pretraining.sets import read_for_training
 from queuepretrain.data.shards.packing import write_shards
 from queuepretrain.data.skips import Skips
-from queuepretrain.data.sources.training import read_for_training
 from queuepretrain.data.splits import hold_out
 from queuepretrain.errors import UserError
 from queuepretrain.files import atomic, require_empty

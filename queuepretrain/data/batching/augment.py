@@ -4,17 +4,24 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+DRAWS = 5  # random numbers that make one view
+
 
 def random_views(count: int, min_crop: float, flip: bool, device: torch.device) -> Tensor:
     """[count, 2, 3]: affine maps from the output square to the input square, both spanning -1 to 1."""
-    area, aspect, across, down, mirror = torch.rand(5, count, device=device)
+    return views_of(torch.rand(DRAWS, count, device=device), min_crop, flip)
+
+
+def views_of(draws: Tensor, min_crop: float, flip: bool) -> Tensor:
+    """As `random_views`, from numbers [DRAWS, count] between 0 and 1."""
+    area, aspect, across, down, mirror = draws
     area = min_crop + (1 - min_crop) * area
     width = area ** (0.25 + 0.5 * aspect)  # the two sides share the lost area unevenly
     height = area / width
     sign = torch.where(mirror < 0.5, -1.0, 1.0) if flip else 1.0
     zero = torch.zeros_like(area)
     rows = (width * sign, zero, (2 * across - 1) * (1 - width), zero, height, (2 * down - 1) * (1 - height))
-    return torch.stack(rows, dim=1).view(count, 2, 3)
+    return torch.stack(rows, dim=1).view(-1, 2, 3)
 
 
 def apply_views(images: Tensor, views: Tensor, mode: str = "bilinear") -> Tensor:

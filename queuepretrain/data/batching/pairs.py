@@ -2,11 +2,13 @@
 
 import hashlib
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
 
+from queuepretrain.data.batching.keys import NO_KEY, ImageKeys, image_key, key_array, text_key
 from queuepretrain.data.batching.order import Mixture, Part, rows_of_step
 from queuepretrain.data.batching.pixel_cache import PixelCache
 from queuepretrain.data.clicks.links import Links
@@ -23,6 +25,13 @@ Sample = TypeVar("Sample")
 MAX_UNREADABLE_IN_A_ROW = 100_000
 
 
+class _Pair(NamedTuple):
+    pixels: np.ndarray
+    text: str
+    ids: Sequence[int]
+    image_key: bytes
+
+
 class PairBatches:
     def __init__(
         self,
@@ -32,11 +41,15 @@ class PairBatches:
         parts: Sequence[Part] = (),
         stream: ShardStream | None = None,
         readable: np.ndarray | None = None,
+        keys: ImageKeys | None = None,
     ) -> None:
-        """With `readable`, a flag for each image, batches hold no pixels: the images' features are known."""
+        """With `readable`, a flag for each image, batches hold no pixels: the images' features are known.
+
+        With `keys`, batches hold `image_keys` and `text_keys` [B, 16], by which a teacher's features are found.
+        """
         self.pairs, self.tokenizer, self.pixels, self.stream = pairs, tokenizer, pixels, stream
         self.order = Mixture(parts, stream.shuffled if stream else None)
-        self.readable = readable
+        self.readable, self.keys = readable, keys
 
     def of_step(self, step: int, batch_size: int, seed: int, chunk_size: int | None, few_shapes: bool) -> Batch:
         return self.of_rows(self.order.rows_of_step(step, batch_size, seed), chunk_size, few_shapes, step)
@@ -47,19 +60,24 @@ class PairBatches:
         """`pixels` [B, 3 * F, H, W], `texts` (a TextBatch for each chunk) and `ids` [B, 2]."""
         problems: list[Problem] = []
         count, size = len(self.pairs) + len(self.stream or ()), chunk_size or len(rows)
-        samples = [
-            next_readable(row, count, lambda row: self._sample(row, problems, step), problems)[1] for row in rows
-        ]
-        pixels, texts, ids = zip(*samples, strict=True)
+        read = partial(self._sample, problems=problems, step=step)
+        used, samples = zip(*(next_readable(row, count, read, problems) for row in rows), strict=True)
+        pixels, texts, ids, image_keys = zip(*samples, strict=True)
         encoded = self.tokenizer.encode(texts)
-        return {
+        batch: Batch = {
             "pixels": torch.from_numpy(np.stack(pixels)),
             "texts": [self.tokenizer.collate(encoded[i : i + size], few_shapes) for i in range(0, len(rows), size)],
             "ids": torch.tensor(ids),
             "problems": problems,
         }
+        if self.keys:
+            # A row that stands in for an unreadable one is not taught: whether the teacher has seen it depends on luck.
+            taught = (np.array(used) == np.array(rows))[:, None]
+            batch["image_keys"] = key_array(image_keys) * taught
+            batch["text_keys"] = key_array(list(map(text_key, texts))) * taught
+        return batch
 
-    def _sample(self, row: int, problems: list[Problem], step: int) -> tuple[np.ndarray, str, Sequence[int]] | None:
+    def _sample(self, row: int, problems: list[Problem], step: int) -> _Pair | None:
         if self.stream and row >= len(self.pairs):
             member, caption = self.stream.sample(row - len(self.pairs), problems, step)
             if not caption:
@@ -68,11 +86,13 @@ class PairBatches:
                 file = ImageBytes(str(member), stored.read())
             if (getattr(member, "known", 0) or file.fingerprint()) in self.stream.unseen:
                 return None
-            return self.pixels.load(file, self.pixels.size), caption, (_id(file.content), _id(caption.encode()))
+            pixels, key = self.pixels.load(file, self.pixels.size), image_key(file) if self.keys else NO_KEY
+            return _Pair(pixels, caption, (_id(file.content), _id(caption.encode())), key)
         image, text = ids = self.pairs.rows[row].tolist()
-        if self.readable is None:
-            return self.pixels[image], self.pairs.texts[text], ids
-        return (np.empty(0, np.uint8), self.pairs.texts[text], ids) if self.readable[image] else None
+        if self.readable is not None and not self.readable[image]:
+            return None
+        pixels = self.pixels[image] if self.readable is None else np.empty(0, np.uint8)
+        return _Pair(pixels, self.pairs.texts[text], ids, self.keys[image] if self.keys else NO_KEY)
 
     def plan_one_side(self, side: str, indices: Sequence[int], batch_size: int) -> list[tuple[str, Sequence[int]]]:
         """Arguments for `of_one_side`. Texts go in order of length, so that little is padding."""

@@ -140,7 +140,17 @@ class ShardStream:
         return int(_window_rows(self, seed, epoch, number)[place - (ends[number - 1] if number else 0)])
 
     def sample(self, row: int, problems: list[Problem], turn: int = 0) -> tuple[ImageFile, str]:
-        """`turn` picks among a sample's captions. Where a shard holds less than was recorded, others stand in."""
+        """`turn` picks among a sample's captions."""
+        image, cells = self._cells(row, problems)
+        return image, clean_caption(cells[turn % len(cells)])
+
+    def whole_sample(self, row: int) -> tuple[ImageFile, list[str]]:
+        """With every caption."""
+        image, cells = self._cells(row, [])
+        return image, list(filter(None, map(clean_caption, cells)))
+
+    def _cells(self, row: int, problems: list[Problem]) -> tuple[ImageFile, list[str]]:
+        """Where a shard holds less than was recorded, others stand in."""
         number = int(np.searchsorted(self.starts, row, "right")) - 1
         for shard in (self.shards[(number + later) % len(self.shards)] for later in range(len(self.shards))):
             index = _cached_index(self, shard)
@@ -149,10 +159,8 @@ class ShardStream:
             if index.images:
                 place = int(row - self.starts[number]) % len(index.images)
                 cell = index.table["text"][place] if "text" in index.table else ""
-                if isinstance(cell, list):
-                    cell = str(cell[turn % len(cell)]) if cell else ""
-                image = index.images[place]
-                return image, "" if isinstance(image, str) else clean_caption(cell)  # a str: a cell with no bytes
+                cells, image = list(map(str, cell)) if isinstance(cell, list) else [cell], index.images[place]
+                return image, [""] if isinstance(image, str) or not cells else cells  # a str: a cell with no bytes
         raise UserError(f"no shard can be read. {problems[0][0] if problems else ''}")
 
 

@@ -17,21 +17,26 @@ def captioned_columns(config: ReadConfig, required: bool = True) -> list[tables.
     return [tables.image_column(config.image_column, required), tables.text_column(config.text_column, required, True)]
 
 
-def captioned_rows(source: Source) -> Rows:
-    """The rows that have both an image and a caption, one for each caption. The others are counted."""
+def captioned_rows(source: Source, with_blank: bool = False) -> Rows:
+    """The rows that have both an image and a caption, one for each caption. The others are counted.
+
+    `with_blank` keeps an image with no caption, if any other has one.
+    """
     rows = source.rows().one_for_each_caption()
     whole = [bool(image and text) for image, text in zip(rows.images or [], rows.texts or [], strict=False)]
     if not any(whole):
         hint = ": put each caption in a .txt file with its image's name" if os.path.isdir(source.name) else ""
         raise NoCaptionsError(f"{source} has no image with a caption{hint}")
+    if with_blank:
+        whole = list(map(bool, rows.images or []))
     source.reading.skips.empty_rows += whole.count(False)
     return rows if all(whole) else rows.select(list(itertools.compress(itertools.count(), whole)))
 
 
-def pairs_of(source: Source) -> Pairs:
+def pairs_of(source: Source, with_blank: bool = False) -> Pairs:
     skips = source.reading.skips
     lost_before = skips.count
-    rows = captioned_rows(source)
+    rows = captioned_rows(source, with_blank)
     pairs = Pairs.of(rows.cells["image"], rows.cells["text"])
     skips.total += len(pairs.images) + skips.count - lost_before
     return pairs

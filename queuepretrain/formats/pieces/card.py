@@ -20,7 +20,7 @@ def write_card(model: ModelParts, folder: Path, library: str, usage: str) -> Non
     if named:
         origins.append("- The licence of each base model applies to this one too.")
     if isinstance(model, EmbeddingParts) and model.description.images_only:
-        origins.append("- It learned from clicks with no text, so use it to compare images only.")
+        origins.append("- It learned from images with no text, so use it to compare images only.")
     parts = [f"---\n{yaml.safe_dump(head)}---", f"# {title}", "\n".join(origins), usage.strip(), _facts_of_run(model)]
     (folder / CARD).write_text("\n\n".join(filter(None, parts)) + "\n", encoding="utf-8")
 

@@ -7,6 +7,8 @@ from queuepretrain.models.published.hub import hub_file, hub_folder, hub_name
 from queuepretrain.models.published.source import ImageEncoder, Published, read_json, reading
 from queuepretrain.models.published.transformers_vit import read_transformers_vit
 
+ALIGNED_TYPES = ("clip", "siglip", "siglip2")  # transformers' names
+
 
 def read_published(folder: Path, base: str | None) -> Published | None:
     """`base` is its hub name, if it came by one. None if `folder` is in neither library's format."""
@@ -32,10 +34,22 @@ def read_image_encoder(name: str) -> ImageEncoder | None:
         match _model_type(folder / transformers_clip.CONFIG):
             case None:
                 return None
-            case "clip" | "siglip" | "siglip2":
+            case kind if kind in ALIGNED_TYPES:
                 published = transformers_clip.read_transformers_clip(folder, base)
                 return ImageEncoder.linked(published.description.image, published.tensors, published.links)
         return read_transformers_vit(folder, base)
+
+
+def is_aligned_model(name: str) -> bool:
+    """Whether a folder or a hub model is another library's CLIP or SigLIP, by its config alone."""
+    base = hub_name(name)
+
+    def file(called: str) -> Path | None:
+        path = hub_file(base, called) if base else Path(name).expanduser() / called
+        return path if path and path.is_file() else None
+
+    with reading(name):
+        return bool(file(open_clip.CONFIG)) or _model_type(file(transformers_clip.CONFIG)) in ALIGNED_TYPES
 
 
 def _is_open_clip(folder: Path) -> bool:

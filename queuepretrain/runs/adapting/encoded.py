@@ -17,7 +17,7 @@ from queuepretrain.runs.adapting.caching import open_cache
 from queuepretrain.runs.adapting.everyday import everyday_texts
 from queuepretrain.runs.adapting.features import TowerFeatures
 from queuepretrain.runs.adapting.pooled_pairs import Pool, PooledPairs
-from queuepretrain.runs.adapting.readers import ImageReader, TextReader
+from queuepretrain.training.frozen.readers import ImageReader, TextReader
 from queuepretrain.training.pairs.encoding import KnownFeatures, PooledFeatures
 from queuepretrain.training.pairs.warm_start import SIDES
 
@@ -61,7 +61,7 @@ class EncodedData:
             for name, side in zip(SIDES, self.sides, strict=True)
             if name in constant_sides and side.has_upper_blocks and len(side.items) <= reads
         ]
-        open_cache(self.sides, with_states, self.config.adapt)
+        open_cache(self.sides, with_states, self.config.cache)
         for side in self.sides:
             side.fill_states()
 
@@ -76,8 +76,8 @@ class EncodedData:
         return known
 
     def map_pairs(self) -> PooledPairs:
-        chosen = np.random.default_rng(self.config.train.seed).permutation(len(self.train))[:MOST_MAP_PAIRS]
-        return PooledPairs.of(self.sides, self.train.rows[chosen], TowerFeatures.at_start)
+        rows = self.train.sample(MOST_MAP_PAIRS, self.config.train.seed)
+        return PooledPairs.of(self.sides, rows, TowerFeatures.at_start)
 
     def slice_pairs(self, pool: Pool) -> PooledPairs:
         return PooledPairs.of(self.sides, self._slice_rows, pool)

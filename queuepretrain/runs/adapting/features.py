@@ -14,8 +14,8 @@ from queuepretrain.data.pairs import taken
 from queuepretrain.models.running import Inference
 from queuepretrain.models.towers.tower import Tower
 from queuepretrain.progress import counting
-from queuepretrain.runs.adapting.readers import Reader, tokens_a_batch
-from queuepretrain.training.feature_cache import FeatureFile, network_mark
+from queuepretrain.training.frozen.cache import FeatureFile, network_mark
+from queuepretrain.training.frozen.readers import Reader, pooled_batches, pooled_mark, tokens_a_batch
 
 LARGEST_HALF = torch.finfo(torch.float16).max
 ITEMS_MEASURED = 256
@@ -36,7 +36,7 @@ class TowerFeatures:
 
     def open_outputs(self, folder: Path) -> FeatureFile:
         """They are the starting model's, so this comes before any training."""
-        mark = network_mark(self.tower.backbone.state_dict().values(), self.reader.facts, self.dtype)
+        mark = pooled_mark(self.tower, self.reader, self.dtype)
         self.outputs = FeatureFile(folder, mark, self.tower.width, np.float32)
         return self.outputs
 
@@ -104,10 +104,8 @@ class TowerFeatures:
         """Indices into `places`, and their pooled features on the CPU."""
         inference = Inference(self.tower.device, self.dtype)
         if self.states is None:
-            for batch in self.reader.batches(taken(self.items, places)):
-                with inference():
-                    pooled = self.tower.pooled(*self._on_device(batch.tensors))
-                yield np.array(batch.places), pooled.float().cpu()
+            for done, pooled in pooled_batches(self.tower, self.reader, taken(self.items, places), inference):
+                yield np.array(done), pooled
             return
         wanted, count = np.flatnonzero(self.readable[places]), tokens_a_batch(self.tower.device) // 64
         for start in range(0, len(wanted), count):

@@ -51,12 +51,13 @@ class AdaptModule(PretrainModule):
 
     def begin(self, data: EncodedData) -> None:
         """Score the start, and fit the maps."""
-        self.data, self._start = data, self._changing_weights()
+        self.data, self._start = data, self._copies(self._changing)
         self.scores = self._scores_before = data.validation_scores(TowerFeatures.at_start)
         self._slice_at_start = data.slice_pairs(TowerFeatures.at_start)
         self._start_merit = Merit.of(*self._slice_at_start.vectors(data.sides))
         fit_maps(data, self._slice_at_start, self.config)
-        self._mapped = self._changing_weights()
+        maps = [name for name in self._changing if ".projection." in name]
+        self._mapped = self._start | self._copies(maps)
         if self.config.adapt.lora_rank:
             for tower in (self.encoder.image, self.encoder.text):
                 add_low_rank(tower.backbone, self.config.adapt.lora_rank)
@@ -86,7 +87,7 @@ class AdaptModule(PretrainModule):
 
     def _load_best_blend(self) -> tuple[tuple[Tensor, Tensor, Tensor], Merit, str]:
         """Its vectors and merit on the slice, and what it is."""
-        trained, candidates = self._changing_weights(), []
+        trained, candidates = self._copies(self._changing), []
         for share in (*BLENDS, 0.0):
             self._load_blend(trained, share)
             pairs = self.data.slice_pairs(TowerFeatures.now) if share else self._slice_at_start
@@ -101,7 +102,7 @@ class AdaptModule(PretrainModule):
         blend = {name: torch.lerp(weight, trained[name], share) for name, weight in self._mapped.items()}
         self.encoder.load_state_dict(blend, strict=False)
 
-    def _changing_weights(self) -> Weights:
-        """Copies, on the CPU."""
+    def _copies(self, names: list[str]) -> Weights:
+        """On the CPU."""
         state = self.encoder.state_dict()
-        return {name: state[name].to("cpu", copy=True) for name in self._changing}
+        return {name: state[name].to("cpu", copy=True) for name in names}

@@ -12,7 +12,7 @@ from queuepretrain.runs.sweep.grid import Value, as_text
 from queuepretrain.runs.sweep.outcome import Outcome, Setting, spread
 
 MEASURES = {"mean_recall": "mean recall (%)", "pairs_per_second": "pairs/s", "peak_memory_mb": "peak memory (MB)"}
-NAMES = {"queue_size": "queue size", "batch_size": "batch", "method": "method"}
+NAMES = {"queue_size": "queue size", "batch_size": "batch", "method": "method", "teacher.queue_size": "teacher's queue"}
 MAX_LABEL_CHARACTERS = 24
 
 

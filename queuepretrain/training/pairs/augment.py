@@ -13,13 +13,17 @@ from queuepretrain.errors import UserError
 Augment = Callable[[Tensor], Tensor]
 
 
-def augmented(pixels: Tensor, config: ImageConfig, own: Augment | None) -> Tensor:
+def augmented(pixels: Tensor, config: ImageConfig, own: Augment | None, given: Tensor | None = None) -> Tensor:
+    """`given` [n, 2, 3] are the views of the first images, where a teacher has seen only some."""
     if own is not None:
         images = pixels if pixels.shape[1] == 3 else pixels.unflatten(1, (-1, 3))
         with torch.autocast(pixels.device.type, enabled=False):
             pixels = torch.stack([_checked(own(image), image) for image in images]).reshape(pixels.shape)
     if config.is_augmented:
-        pixels = apply_views(pixels, random_views(len(pixels), config.min_crop, config.flip, pixels.device))
+        views = random_views(len(pixels), config.min_crop, config.flip, pixels.device)
+        if given is not None:
+            views[: len(given)] = given
+        pixels = apply_views(pixels, views)
     return pixels
 
 

@@ -38,8 +38,8 @@ class PooledFeatures:
 
 
 def all_pixels(batch: Batch) -> Tensor:
-    """The pairs' images, then each link's two in turn."""
-    parts = [batch[key] for key in ("pixels", "link_pixels") if key in batch]
+    """The uncaptioned images, the pairs' images, then each link's two in turn."""
+    parts = [batch[key] for key in ("lone_pixels", "pixels", "link_pixels") if key in batch]
     return parts[0] if len(parts) == 1 else torch.cat(parts)
 
 
@@ -47,30 +47,41 @@ def encode(
     encoder: DualEncoder, pixels: Tensor, batch: Batch, known: Mapping[str, KnownFeatures], chunk_size: int | None
 ) -> Features:
     """`pixels` are `all_pixels`, augmented."""
-    image_chunks = [(chunk,) for chunk in pixels.split(chunk_size or len(pixels))]
-    if isinstance(encoder, CoCa):
-        chunks = [(*image, *texts) for image, texts in zip(image_chunks, batch["texts"], strict=True)]
-        image, text, states, targets = map(torch.cat, zip(*_in_chunks(encoder, chunks), strict=True))
-        return Features(image, text, batch["ids"], next_tokens=(states, targets))
+    lone = len(batch.get("lone_pixels", ()))
+
+    def chunked(tensor: Tensor) -> list[tuple[Tensor]]:
+        return [(chunk,) for chunk in tensor.split(chunk_size or len(tensor))]
 
     def vectors(side: str, chunks: Sequence[Sequence[Tensor]], column: int) -> Tensor:
         tower = encoder.tower(side)
         if side in known:
-            ids = batch["ids"][:, column]
-            id_chunks = [(chunk,) for chunk in ids.split(chunk_size or len(ids))]
+            id_chunks = chunked(batch["ids"][:, column])
             return tower.projection(torch.cat(_in_chunks(partial(known[side].pooled, tower), id_chunks)))
         return torch.cat(_in_chunks(tower, chunks))
 
-    if "texts" not in batch:
-        images = vectors("image", image_chunks, 0)
+    if isinstance(encoder, CoCa):
+        chunks = [(*image, *texts) for image, texts in zip(chunked(pixels[lone:]), batch["texts"], strict=True)]
+        image, text, states, targets = map(torch.cat, zip(*_in_chunks(encoder, chunks), strict=True))
+        alone = vectors("image", chunked(pixels[:lone]), 0) if lone else None
+        return Features(image, text, batch["ids"], next_tokens=(states, targets), uncaptioned=alone)
+
+    # Texts go first, so the backward pass frees the images' many activations before it makes the text's gradients.
+    texts = vectors("text", batch["texts"], 1) if "texts" in batch else None
+    patches = None
+    if "teacher_patches" in batch:
+        pooled, patches = map(torch.cat, zip(*_in_chunks(encoder.image.with_patches, chunked(pixels)), strict=True))
+        images = encoder.image.projection(pooled)
+    else:
+        images = vectors("image", chunked(pixels), 0)
+    alone, images = images[:lone] if lone else None, images[lone:]
+    if texts is None and lone:
+        return Features(images, images, batch["lone_ids"].new_empty(0, 2), uncaptioned=alone, patches=patches)
+    if texts is None:
         first, second = images[::2], images[1::2]
         return Features(first, second, batch["link_ids"], linked=(first, second))
-    # Texts go first, so the backward pass frees the images' many activations before it makes the text's gradients.
-    text = vectors("text", batch["texts"], 1)
-    images, count = vectors("image", image_chunks, 0), len(text)
-    if "link_pixels" not in batch:
-        return Features(images, text, batch["ids"])
-    return Features(images[:count], text, batch["ids"], linked=(images[count::2], images[count + 1 :: 2]))
+    count = len(texts)
+    linked = (images[count::2], images[count + 1 :: 2]) if "link_pixels" in batch else None
+    return Features(images[:count], texts, batch["ids"], linked=linked, uncaptioned=alone, patches=patches)
 
 
 def _in_chunks(network: Callable[..., Output], chunks: Sequence[Sequence[Tensor]]) -> list[Output]:

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from queuepretrain.config.pretraining import PretrainConfig
 from queuepretrain.data.batching.pairs import Batch
-from queuepretrain.errors import TrainingDivergedError
+from queuepretrain.errors import TrainingDivergedError, UserError
 from queuepretrain.models.description import DualEncoderDescription
 from queuepretrain.models.dual_encoder import DualEncoder
 from queuepretrain.objectives.pair_loss import AnyPairLoss, PairLoss
@@ -22,8 +22,10 @@ from queuepretrain.training.pairs.encoding import KnownFeatures, PooledFeatures,
 from queuepretrain.training.pairs.validation import RetrievalTally
 from queuepretrain.training.pairs.warm_start import IndexedSample, LoaderSample, Sample, set_starting_weights
 from queuepretrain.training.ranks import copy_from_first_rank, rank_count
+from queuepretrain.training.teacher.teaching import teach
 from queuepretrain.training.terms.contrastive import configured_loss
 from queuepretrain.training.terms.objectives import terms_of
+from queuepretrain.training.terms.teacher import TeacherTerm
 from queuepretrain.training.terms.term import Term
 
 POINT_SPREAD, CLUSTER_SPREAD = 1e-3, 0.05
@@ -64,6 +66,10 @@ class PretrainModule(Task):
         return cast(list[Term], list(self.terms.values()))
 
     @property
+    def teacher(self) -> TeacherTerm | None:
+        return cast(TeacherTerm, self.terms["teacher"]) if "teacher" in self.terms else None
+
+    @property
     def description(self) -> DualEncoderDescription:
         """Of the model as it stands."""
         loss = self.terms["contrastive"].loss
@@ -94,6 +100,19 @@ class PretrainModule(Task):
             for name in [name for name in state if name.startswith(old)]:
                 state[new + name.removeprefix(old)] = state.pop(name)
 
+    def setup(self, stage: str) -> None:
+        """A teacher's pass comes here, when the ranks have met and the student has yet to take the GPU."""
+        super().setup(stage)
+        if not self.teacher or stage != "fit":
+            return
+        data = self.trainer.datamodule  # type: ignore[attr-defined]
+        if not isinstance(data, PairDataModule):
+            raise UserError("teacher.model needs a PairDataModule, given to Trainer.fit as datamodule=")
+        self.teacher.learn_from(teach(self.config, self.encoder, data, self.trainer), self.encoder, data)
+        self.facts["Teacher"] = self.teacher.lessons.name
+        if data.val and not data.splits.validates_texts:
+            self.monitor = "teacher_cosine"
+
     def on_train_start(self) -> None:
         super().on_train_start()
         torch.manual_seed(self.loop.seed)
@@ -101,6 +120,8 @@ class PretrainModule(Task):
             sample = self._prepare_for(self.trainer.train_dataloader)
             if self.global_step == 0:
                 set_starting_weights(self.config, self.encoder, sample)
+                if self.teacher and isinstance(sample, IndexedSample):
+                    self.teacher.begin(self.encoder, sample)
                 copy_from_first_rank(self.encoder)
         if self.averaged and self.global_step == 0:
             self.averaged.image.load_state_dict(self.encoder.image.state_dict())
@@ -140,8 +161,10 @@ class PretrainModule(Task):
             torch.compiler.cudagraph_mark_step_begin()
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
-        pixels, chunk_size = augmented(all_pixels(batch), self.config.image, self.augment), self.config.train.chunk_size
-        keys = None
+        for term in self.each_term:
+            batch = batch | term.additions(batch)
+        pixels = augmented(all_pixels(batch), self.config.image, self.augment, batch.get("views"))
+        keys, chunk_size = None, self.config.train.chunk_size
         if self.averaged:
             with torch.no_grad():
                 self._follow_encoder(self.averaged)
@@ -177,7 +200,8 @@ class PretrainModule(Task):
             )
 
     def validation_step(self, batch: Batch, batch_idx: int) -> None:
-        self._tally.add(self.encoder, batch)
+        if self.monitor != "teacher_cosine":
+            self._tally.add(self.encoder, batch)
         for term in self.each_term:
             term.validate(self.encoder, batch)
 

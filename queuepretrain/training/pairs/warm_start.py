@@ -41,6 +41,8 @@ def set_starting_weights(config: PretrainConfig, encoder: DualEncoder, sample: S
         pixels = sample.pixels(max(32, PATCHES_TO_FIT // image.backbone.patch_embed.num_patches))
         with torch.autocast(image.mean.device.type, enabled=False):
             fit_patch_embedding(image, pixels.to(image.mean.device))
+    if config.teacher.model:  # the projections start from the teacher's vectors instead
+        return
     if sides := sample.pooled_pairs(_closed_form_pairs(config, encoder)):
         _fit_projections(encoder, *sides)
 
@@ -75,17 +77,17 @@ class IndexedSample:
         if not len(rows):
             return None
         log.info("fitting the projections on %d pairs", len(rows))
-        sides = []
-        for side, ids in zip(SIDES, rows.T, strict=True):
-            items, places = np.unique(ids, return_inverse=True)
-            pooled = self.frozen[side][items] if side in self.frozen else self._pooled(side, items, again=True)
-            sides.append(pooled.cpu()[places])
-        return sides[0], sides[1]
+        return self.pooled("image", rows[:, 0]), self.pooled("text", rows[:, 1])
+
+    def pooled(self, side: str, ids: np.ndarray) -> Tensor:
+        """[ids, width] on the CPU; NaN for an unreadable image."""
+        items, places = np.unique(ids, return_inverse=True)
+        pooled = self.frozen[side][items] if side in self.frozen else self._pooled(side, items, again=True)
+        return pooled.cpu()[places]
 
     def _rows(self, count: int) -> np.ndarray:
-        rows = self.data.train.pairs.rows
-        chosen = np.random.default_rng(self.config.train.seed).permutation(len(rows))[:count]
-        return rows[chosen] if len(chosen) >= MIN_CLOSED_FORM_PAIRS else rows[:0]
+        rows = self.data.train.pairs.sample(count, self.config.train.seed)
+        return rows if len(rows) >= MIN_CLOSED_FORM_PAIRS else rows[:0]
 
     def encode_frozen(self, steps: int, sides: Sequence[str]) -> dict[str, Tensor]:
         """For each of `sides` that is wholly frozen, all items' pooled features, if they fit and will save work.
@@ -93,8 +95,8 @@ class IndexedSample:
         Each process computes them afresh in a fixed order, so they are never stale and a resumed run has the same.
         """
         config, data = self.config, self.data
-        if config.objective == "coca" or data.links or data.train.stream:  # these need more than one vector an item
-            return {}
+        if config.objective == "coca" or data.links or data.uncaptioned or data.train.stream:
+            return {}  # their batches need more than one vector for each row's image and text
         uses = steps * config.train.batch_size + len(self._rows(_closed_form_pairs(config, self.encoder)))
         for side, count in zip(SIDES, (len(data.train.pairs.images), len(data.train.pairs.texts)), strict=True):
             tower = self.encoder.tower(side)

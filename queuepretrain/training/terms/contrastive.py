@@ -39,7 +39,7 @@ class ContrastiveTerm(Term):
             self.loss.both_images = self.both_images
 
     def forward(self, encoder: DualEncoder, features: Features, batch: Batch) -> tuple[dict[str, Tensor], Figures]:
-        if not self.weight:
+        if not self.weight or not len(features.ids):
             return {}, {}
         ids, image, text, *keys = rows_of_all_ranks(features.ids, features.image, features.text, *features.keys or ())
         with torch.autocast(image.device.type, enabled=False):

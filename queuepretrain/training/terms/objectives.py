@@ -5,10 +5,15 @@ from queuepretrain.objectives.pair_loss import AnyPairLoss
 from queuepretrain.training.terms.caption import CaptionTerm
 from queuepretrain.training.terms.clicks import ClickTerm
 from queuepretrain.training.terms.contrastive import ContrastiveTerm
+from queuepretrain.training.terms.teacher import TeacherTerm
 from queuepretrain.training.terms.term import Term
 
 
 def terms_of(config: PretrainConfig, loss: AnyPairLoss) -> dict[str, Term]:
+    return _own_terms(config, loss) | ({"teacher": TeacherTerm(config)} if config.teacher.model else {})
+
+
+def _own_terms(config: PretrainConfig, loss: AnyPairLoss) -> dict[str, Term]:
     match config.objective:
         case "contrastive" | "adapt":
             return {"contrastive": ContrastiveTerm(loss)}

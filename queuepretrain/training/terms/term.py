@@ -20,6 +20,8 @@ class Features(NamedTuple):
     keys: tuple[Tensor, Tensor] | None = None  # `image` and `text` from the averaged towers
     linked: tuple[Tensor, Tensor] | None = None  # the two images of each click link
     next_tokens: tuple[Tensor, Tensor] | None = None  # a CoCa's `states` and `targets`
+    uncaptioned: Tensor | None = None  # the images with no text. If there are no others, B is 0
+    patches: Tensor | None = None  # [all the batch's images, N, width], if a teacher's are there to compare
 
 
 class Term(nn.Module):
@@ -27,6 +29,10 @@ class Term(nn.Module):
 
     def prepare(self, splits: Splits) -> None:
         """Called before the first step of each attempt, when the data is a PairDataModule's."""
+
+    def additions(self, batch: Batch) -> Batch:
+        """What it adds to a training batch before that is encoded."""
+        return {}
 
     def encoder_groups(self, encoder: DualEncoder) -> list[Group]:
         """Optimiser groups for the parts of `encoder` that lie outside both towers and that this term trains."""

@@ -37,7 +37,7 @@ def train_ours(job: Job, settings: str) -> Costs:
     timed([sys.executable, "-c", "import sys, queuepretrain; queuepretrain.load(sys.argv[1])", job.model])
     cache = job.out.with_name("features")
     shutil.rmtree(cache, ignore_errors=True)
-    fixed = [f"init={job.model}", f"data.train={job.table}", f"out={job.out}", f"adapt.cache={cache}"]
+    fixed = [f"init={job.model}", f"data.train={job.table}", f"out={job.out}", f"cache.folder={cache}"]
     costs = timed([*OURS, "pretrain", "adapt", *fixed, f"train.seed={job.seed}", *settings.split()])
     cached = sum(path.stat().st_size for path in cache.rglob("*") if path.is_file())
     shutil.rmtree(cache, ignore_errors=True)

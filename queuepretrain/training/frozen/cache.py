@@ -4,20 +4,39 @@ A file is named by everything that went into the network, and a row by its item'
 """
 
 import os
+import shutil
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
 import xxhash
 from numpy.typing import DTypeLike
 
+from queuepretrain.config.pretraining import CacheConfig
 from queuepretrain.errors import UserError
+from queuepretrain.files import user_cache
 
 VERSION = 1  # raise it when the same weights and item would give other features
 SUFFIX = ".features"
+OVERHEAD = 1.15  # of SQLite's pages and index
+SHARE_OF_FREE_DISK = 0.8
+
+
+class Room(NamedTuple):
+    folder: Path
+    used: int  # bytes
+    budget: int
+
+
+def cache_room(config: CacheConfig) -> Room:
+    folder = config.folder or user_cache("features")
+    folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+    used = sum(path.stat().st_size for path in folder.glob(f"*{SUFFIX}"))
+    return Room(folder, used, int(min(config.gb * 2**30, used + SHARE_OF_FREE_DISK * shutil.disk_usage(folder).free)))
 
 
 def network_mark(weights: Iterable[torch.Tensor], *facts: object) -> str:
@@ -50,6 +69,7 @@ class FeatureFile:
         except sqlite3.OperationalError as error:
             raise OSError(f"cannot use the feature cache {self.path}: {error}") from None
         except sqlite3.DatabaseError as error:
+            self.close()  # Windows cannot delete an open file
             self.path.unlink(missing_ok=True)
             raise UserError(f"{self.path} was damaged ({error}) and is now deleted: run the command again") from None
 
@@ -59,11 +79,12 @@ class FeatureFile:
             return np.fromiter(map(bool, found), bool)
 
     def get(self, keys: Iterable[bytes]) -> list[np.ndarray]:
+        """An array with no rows for a key that is not there."""
         with self._errors():
             rows = [
                 self._database.execute("SELECT value FROM features WHERE key = ?", [key]).fetchone() for key in keys
             ]
-        return [np.frombuffer(value, self.dtype).reshape(-1, self.width) for (value,) in rows]
+        return [np.frombuffer(row[0] if row else b"", self.dtype).reshape(-1, self.width) for row in rows]
 
     def put(self, keys: Sequence[bytes], arrays: Iterable[np.ndarray]) -> None:
         values = (array.astype(self.dtype).tobytes() for array in arrays)

@@ -1,36 +1,20 @@
 """All the sources of a pretraining run, read and fingerprinted, before anything is held out."""
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 
 from queuepretrain.config.data import Data, ExtraSource, PairDataConfig, ReadConfig
 from queuepretrain.config.pretraining import ClickConfig
-from queuepretrain.data import remote, tables
 from queuepretrain.data.clicks.links import Links, read_clicks
 from queuepretrain.data.fingerprints import Fingerprints
 from queuepretrain.data.holdout import TrainedOn
 from queuepretrain.data.pairs import Pairs, renumbered
-from queuepretrain.data.shards.index import is_parquet
-from queuepretrain.data.shards.stream import ShardStream, worth_streaming
+from queuepretrain.data.pretraining.reader import Format1, Reader
+from queuepretrain.data.pretraining.uncaptioned import has_text
+from queuepretrain.data.shards.stream import ShardStream
 from queuepretrain.data.skips import Skips
-from queuepretrain.data.sources.base import Source
-from queuepretrain.data.sources.captions import captioned_columns, pairs_of
-from queuepretrain.data.sources.labels import labelled_columns, pairs_of_labels
-from queuepretrain.data.sources.recognise import open_source, part_to_score, parts_of, training_and_validation
-from queuepretrain.data.sources.shards import ShardSet
-from queuepretrain.errors import NoCaptionsError, UserError
-
-NO_PAIRS = Pairs.of([], [])
-MAX_INDEXED_SAMPLES = 50_000  # local shards with more are streamed
-
-
-class Format1(NamedTuple):
-    """A way in which runs of format 1 may have read their data. They knew the parts of class folders alone."""
-
-    whole_train: bool
-    whole_val: bool
+from queuepretrain.errors import UserError
 
 
 @dataclass(frozen=True)
@@ -50,8 +34,10 @@ class TrainingSets:
         return self.pairs.marks
 
     def main_images(self) -> np.ndarray:
-        """The images of `data.train`, in order of first appearance."""
-        return renumbered(self.pairs.rows[self.source_of_row == 0, 0])[0]
+        """The images of `data.train`, in order of first appearance. If any has a caption, only those that do."""
+        rows = self.source_of_row == 0
+        captioned = rows & has_text(self.pairs)
+        return renumbered(self.pairs.rows[captioned if captioned.any() else rows, 0])[0]
 
     def without(self, unseen: np.ndarray) -> "TrainingSets":
         """`unseen` flags images. What is left lists only the images that it uses."""
@@ -94,12 +80,16 @@ class TrainingSets:
 
 
 def read_sets(
-    data: PairDataConfig, clicks: ClickConfig | None, skips: Skips, format_1: Format1 | None = None
+    data: PairDataConfig,
+    clicks: ClickConfig | None,
+    skips: Skips,
+    format_1: Format1 | None = None,
+    taught: bool = False,
 ) -> TrainingSets:
-    """Less the missing files. With `clicks`, `data.train` is a click log."""
+    """Less the missing files. With `clicks`, `data.train` is a click log. If `taught`, a text may be empty."""
     if data.train is None:
         raise UserError("data.train is required: name a table, a folder or shards")
-    reader = _Reader(data, skips, format_1)
+    reader = Reader(data, skips, format_1, taught=taught)
     links = val = stream = None
     if clicks:
         main, links = read_clicks(data.train, data, clicks, skips)
@@ -135,7 +125,7 @@ def read_sets(
 
 def read_for_training(data: Data, val: Data | None, config: ReadConfig, skips: Skips) -> tuple[Pairs, Pairs | None]:
     """One set as a run would read it, but never streamed. A set of a test part alone has no training pairs."""
-    reader = _Reader(PairDataConfig(encoding=config.encoding, val=val), skips, None, lists_all=True)
+    reader = Reader(PairDataConfig(encoding=config.encoding, val=val), skips, None, lists_all=True)
     train, own_val = reader.read(data, config, "train")
     return train, reader.read(val, config, "val")[0] if val else own_val
 
@@ -143,76 +133,3 @@ def read_for_training(data: Data, val: Data | None, config: ReadConfig, skips: S
 def _reading(data: PairDataConfig, source: ExtraSource) -> ReadConfig:
     named = {name: getattr(source, name) for name in ("image_column", "text_column", "label_column")}
     return ReadConfig(encoding=data.encoding, **named)
-
-
-@dataclass
-class _Reader:
-    data: PairDataConfig
-    skips: Skips
-    format_1: Format1 | None
-    lists_all: bool = False
-    stream: ShardStream | None = None
-
-    def read(self, data: Data, config: ReadConfig, role: str) -> tuple[Pairs, Pairs | None]:
-        """Captioned pairs, or labelled images with their labels as text; and the set's own validation part."""
-        if config.label_column:
-            return self._read_labelled(data, config, role)
-        columns = captioned_columns(config)
-        if self.format_1:
-            columns = [replace(column, several=False) for column in columns]
-        source = None
-        try:
-            with self.skips.attempt():
-                source = open_source(data, config, self.skips, columns)
-                used, val = self._parts(source, role)
-                return self._captioned(used, columns, role), pairs_of(val) if val else None
-        except NoCaptionsError as no_captions:
-            # The captions may be in a column of an unusual name: labels must not stand in for them unasked.
-            if role != "further" and not (source and source.has_only_labels()):
-                raise
-            try:
-                labelled = self._read_labelled(data, config, role)
-            except UserError:
-                raise no_captions from None
-            if len((labelled[0] or labelled[1] or labelled[0]).texts) < 2:
-                raise
-            return labelled
-
-    def _read_labelled(self, data: Data, config: ReadConfig, role: str) -> tuple[Pairs, Pairs | None]:
-        used, val = self._parts(open_source(data, config, self.skips, labelled_columns(config)), role)
-        template = self.data.label_template
-        return pairs_of_labels(used, template) if used else NO_PAIRS, pairs_of_labels(val, template) if val else None
-
-    def _parts(self, source: Source, role: str) -> tuple[Source | None, Source | None]:
-        if self.format_1 and (self.format_1.whole_val if role == "val" else self.format_1.whole_train):
-            self.skips.found(source.layout)
-            return source, None
-        if role == "val":
-            return part_to_score(source), None
-        with_val = role == "train" and not self.data.val and not self.format_1
-        return parts_of(source, with_val) if self.lists_all and with_val else training_and_validation(source, with_val)
-
-    def _captioned(self, source: Source | None, columns: list[tables.Column], role: str) -> Pairs:
-        if source is None:
-            return NO_PAIRS
-        may_stream = role == "train" and not self.lists_all
-        return (self._start_stream(source, columns) if may_stream else None) or pairs_of(source)
-
-    def _start_stream(self, source: Source, columns: list[tables.Column]) -> Pairs | None:
-        """Its first samples, if the source is streamed."""
-        shards = worth_streaming(source.shards())
-        if not shards:
-            return None
-        damage = Skips(quiet=True)
-        stream = ShardStream(shards, columns, self.data.encoding, damage)
-        is_near = not any(remote.is_url(shard.location) or is_parquet(shard) for shard in shards)
-        if not len(stream) or (is_near and len(stream) <= MAX_INDEXED_SAMPLES):
-            return None
-        head = stream.head()
-        if not head:
-            pairs_of(ShardSet(source, shards[:1], source.reading))  # names the kinds of member
-            raise NoCaptionsError(f"{source} has no image with a caption")
-        self.skips.total += len(stream) + damage.count
-        self.skips.add_all(list(damage.lost.items()))
-        self.stream = stream
-        return head

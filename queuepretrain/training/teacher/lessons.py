@@ -1,0 +1,44 @@
+"""What a run keeps of its teacher once that is unloaded: its projections, and its features on disk."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from queuepretrain.training.frozen.cache import FeatureFile
+from queuepretrain.training.teacher.views import StoredViews
+
+
+@dataclass(frozen=True)
+class Lessons:
+    """An item that the teacher has not seen, or could not read, gives zeros."""
+
+    name: str
+    mark: str  # changes with the teacher's weights
+    views: StoredViews
+    files: dict[str, FeatureFile]  # "image"; "text" if it reads texts; "patches" if they are wanted
+    projections: dict[str, nn.Module]  # by side, on the CPU
+    patches_a_view: int
+
+    def vectors(self, side: str, keys: Sequence[bytes], numbers: Sequence[int] | None = None) -> Tensor:
+        """Unit vectors [n, T]. `numbers` choose each image's view; without them, its views are averaged."""
+        file = self.files[side]
+        pooled = np.full((len(keys), file.width), np.nan, np.float32)
+        for place, views in enumerate(file.get(keys)):
+            if len(views):
+                pooled[place] = views[numbers[place]] if numbers else views.mean(0)
+        with torch.no_grad():
+            vectors = functional.normalize(self.projections[side](torch.from_numpy(pooled)), dim=1)
+        return torch.where(vectors.isfinite().all(1, keepdim=True), vectors, 0)
+
+    def patches(self, keys: Sequence[bytes], numbers: Sequence[int]) -> Tensor:
+        """[n, N, width] in fp16, on the student's grid."""
+        file = self.files["patches"]
+        patches = np.zeros((len(keys), self.patches_a_view, file.width), np.float16)
+        for place, views in enumerate(file.get(keys)):
+            if len(views):
+                patches[place] = views.reshape(-1, *patches.shape[1:])[numbers[place]]
+        return torch.from_numpy(patches)

@@ -1,0 +1,133 @@
+"""The teacher's one pass over a run's data. A machine's ranks share the work, and each machine fills its own cache."""
+
+import gc
+import logging
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import pytorch_lightning as pl
+import torch
+from torch import nn
+
+from queuepretrain.config.pretraining import PretrainConfig
+from queuepretrain.data.batching.keys import NO_KEY
+from queuepretrain.errors import UserError
+from queuepretrain.models.dual_encoder import DualEncoder
+from queuepretrain.models.hardware import choose_dtype, return_free_memory
+from queuepretrain.models.towers.image import ImageTower
+from queuepretrain.progress import counting
+from queuepretrain.training.frozen.cache import OVERHEAD, FeatureFile, Room, cache_room, make_room, network_mark
+from queuepretrain.training.frozen.readers import ImageReader, TextReader
+from queuepretrain.training.pairs.data import PairDataModule
+from queuepretrain.training.ranks import from_all_ranks
+from queuepretrain.training.teacher.encoders import ViewedImages, WholeItems
+from queuepretrain.training.teacher.lessons import Lessons
+from queuepretrain.training.teacher.model import Teacher, load_teacher
+from queuepretrain.training.teacher.syllabus import Syllabus
+from queuepretrain.training.teacher.views import StoredViews
+
+log = logging.getLogger(__name__)
+
+
+def teach(config: PretrainConfig, student: DualEncoder, data: PairDataModule, trainer: pl.Trainer) -> Lessons:
+    """Loads the teacher, encodes what the cache lacks, and unloads it."""
+    lessons = _lessons(config, student.image, data, trainer)
+    gc.collect()
+    return_free_memory()
+    torch.cuda.empty_cache()
+    return lessons
+
+
+def _lessons(config: PretrainConfig, student: ImageTower, data: PairDataModule, trainer: pl.Trainer) -> Lessons:
+    device = trainer.strategy.root_device
+    with torch.random.fork_rng([]):  # how a model is built must not change what the run draws next
+        teacher = load_teacher(config.teacher, device)
+    views, grid = StoredViews.of(config), _patch_grid(config, teacher, student)
+    dtype, frames = choose_dtype(config.train.precision, device), teacher.image.frames
+    reader = ImageReader(teacher.image, data.skips, (frames, frames if frames > 1 else student.frames))
+    is_viewed = views.change_images or grid
+    sides = [
+        ViewedImages(reader, dtype, student, views, grid)
+        if is_viewed
+        else WholeItems("image", teacher.image, reader, dtype)
+    ]
+    if teacher.text and teacher.tokenizer and data.splits.parts:
+        sides.append(WholeItems("text", teacher.text, TextReader(teacher.text, teacher.tokenizer), dtype))
+
+    batches = trainer.max_steps * trainer.accumulate_grad_batches * trainer.world_size
+    syllabus, room = Syllabus(data, batches if batches > 0 else None), cache_room(config.cache)
+    if trainer.local_rank == 0:
+        _Pass(sides, room.folder, syllabus).make_room(room)
+    from_all_ranks(None)  # files may have been started afresh
+    work = _Pass(sides, room.folder, syllabus)
+    work.run(trainer.local_rank, trainer.num_devices)
+
+    towers = {side.side: side.tower for side in sides}
+    projections = {name: getattr(tower, "projection", nn.Identity()).cpu() for name, tower in towers.items()}
+    mark = network_mark(weight for tower in towers.values() for weight in tower.state_dict().values())
+    model = config.teacher.model
+    name = model if isinstance(model, str) else f"a local model, {teacher.image.description.architecture}"
+    return Lessons(name, mark, views, work.files, projections, grid[0] * grid[1] if grid else 0)
+
+
+def _patch_grid(config: PretrainConfig, teacher: Teacher, student: ImageTower) -> tuple[int, int] | None:
+    if not config.teacher.patches:
+        return None
+    if not (teacher.image.can_split and student.can_split) or student.is_frozen:
+        raise UserError(
+            "teacher.patches needs still images, and a plain ViT as the teacher and as the tower that trains"
+        )
+    return student.backbone.patch_embed.grid_size
+
+
+class _Pass:
+    def __init__(self, sides: Sequence[WholeItems], folder: Path, syllabus: Syllabus) -> None:
+        self.sides, self.syllabus = sides, syllabus
+        layouts = {name: layout for side in sides for name, layout in side.layouts.items()}
+        self.files = {name: FeatureFile(folder, one.mark, one.width, one.dtype) for name, one in layouts.items()}
+
+    def make_room(self, room: Room) -> None:
+        each = [OVERHEAD * sum(layout.item_bytes for layout in side.layouts.values()) for side in self.sides]
+        needed = sum(size * count for size, count in zip(each, self.syllabus.counts, strict=False))
+        if needed > room.budget:
+            raise UserError(
+                f"the teacher's features need {needed / 2**30:.3g} GB, and {room.folder} may take "
+                f"{room.budget / 2**30:.3g}: raise cache.gb, or name a larger disk with cache.folder"
+            )
+        if room.used + needed > room.budget:  # only then is it worth reading the data once more, to see what is new
+            added = sum(
+                size * len(self._missing(side, items))
+                for chunk in self.syllabus.chunks(1)
+                for side, size, items in zip(self.sides, each, chunk, strict=False)
+            )
+            make_room(list(self.files.values()), int(added), room.budget)
+
+    def run(self, rank: int, ranks: int) -> None:
+        total, encoded = sum(self.syllabus.counts[: len(self.sides)]), 0
+        with counting("the teacher's pass", total if rank == 0 else 0, total) as advance:
+            for chunk in self.syllabus.chunks(ranks):
+                for side, items in zip(self.sides, chunk, strict=False):
+                    own = items[len(items) * rank // ranks : len(items) * (rank + 1) // ranks]
+                    done = self._encode(side, own, advance)
+                    advance(len(items) - done)
+                    encoded += done
+                from_all_ranks(None)  # no rank waits for longer than a chunk takes
+        log.info("the teacher encoded %d images and texts; the rest were in the cache", sum(from_all_ranks(encoded)))
+
+    def _missing(self, side: WholeItems, items: Sequence[Any]) -> dict[bytes, Any]:
+        """By key. An image that cannot be opened is left to the loader, which names it."""
+        by_key = {side.reader.key(item): item for item in items}
+        by_key.pop(NO_KEY, None)
+        has = [self.files[name].has(by_key) for name in side.layouts]
+        return {key: item for (key, item), *found in zip(by_key.items(), *has, strict=True) if not all(found)}
+
+    def _encode(self, side: WholeItems, items: Sequence[Any], advance: Callable[[int], None]) -> int:
+        missing, done = self._missing(side, items), 0
+        keys = list(missing)
+        for places, made in side.encode(list(missing.values()), keys):
+            for name, rows in made.items():
+                self.files[name].put([keys[place] for place in places], rows)
+            advance(len(places))
+            done += len(places)
+        return done
