@@ -6,6 +6,7 @@ from .commands.demo import demo as demo
 from .commands.embed import embed as embed
 from .commands.evaluate import evaluate as evaluate
 from .commands.export import export as export
+from .commands.finetune import compare_inits as compare_inits
 from .commands.finetune import finetune as finetune
 from .commands.finetune import finetune_config as finetune_config
 from .commands.load import load as load

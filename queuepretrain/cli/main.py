@@ -11,7 +11,7 @@ from typing import Any
 
 import queuepretrain
 from queuepretrain.cli.parser import build_parser
-from queuepretrain.cli.text import as_text, evaluation_text, matches_text
+from queuepretrain.cli.text import as_text, evaluation_text, matches_text, starts_text
 from queuepretrain.config.launch import is_first_rank
 from queuepretrain.errors import TrainingDivergedError, TrainingInterrupted, UserError
 from queuepretrain.inference.wording import safe_lines
@@ -80,6 +80,8 @@ def _carry_out(function: str, as_json: bool, arguments: dict[str, Any], settings
 
         print(to_yaml(getattr(queuepretrain, f"{function}_config")(resolve=True, **arguments)), end="")
         return 0
+    if function == "finetune" and _is_a_comparison(arguments):
+        function = "compare_inits"
     result = getattr(queuepretrain, function)(**arguments)
     if result is None or not is_first_rank():
         return 0
@@ -93,6 +95,16 @@ def _carry_out(function: str, as_json: bool, arguments: dict[str, Any], settings
         print(matches_text(result))
     elif function == "evaluate":
         print(evaluation_text(result, arguments["run"]))
+    elif function == "compare_inits":
+        print(starts_text(result))
     else:
         print(as_text(result))
     return 1 if function == "check_data" and result["problems"] else 0
+
+
+def _is_a_comparison(arguments: dict[str, Any]) -> bool:
+    from queuepretrain.commands.finetune import inits_in
+    from queuepretrain.config.loader import read_settings
+
+    init = arguments.get("init") or read_settings(arguments.get("preset")).get("init")
+    return "seeds" in arguments or len(inits_in(init)) > 1

@@ -25,6 +25,7 @@ def build_parser() -> argparse.ArgumentParser:
     finetune = _verb(verbs, "finetune", "train a classifier, detector, segmenter or question answerer from an encoder")
     finetune.add_argument("preset", nargs="?", metavar="FILE.yaml")
     finetune.add_argument("--print-config", action="store_true", help="show the resolved settings and stop")
+    finetune.add_argument("--seeds", type=int, metavar="N", help="with init=A,B,...: runs from each; default: 1")
     finetune.epilog = "Then settings as key=value: task=classification init=runs/a data.train=flowers out=runs/b"
 
     sweep = _verb(verbs, "sweep", "compare queue sizes, or any other settings")
@@ -61,7 +62,7 @@ def build_parser() -> argparse.ArgumentParser:
     predict.add_argument("--labels", nargs="+", metavar="NAME", help="the classes to choose among, zero-shot")
     _add_templates(predict)
     predict.add_argument("--draw", metavar="DIR", help="also write each image with its answer drawn on it")
-    predict.add_argument("--min-score", type=float, help="of a detected object; default: 0.4")
+    predict.add_argument("--min-score", type=float, help="of a box or a label; default: the best in validation")
     predict.add_argument("--question", help="for a task=vqa model")
     captions = predict.add_argument_group("captions, from a CoCa run")
     captions.add_argument("--beams", type=int, metavar="N", help="default: 3; 1 is greedy")

@@ -59,6 +59,13 @@ def evaluation_text(result: dict[str, Any], model_name: str) -> str:
     return "\n\n".join(parts)
 
 
+def starts_text(comparison: dict[str, Any]) -> str:
+    from queuepretrain.inference.evaluation.tables import starts_table
+
+    best = next(start for start in comparison["starts"] if start["init"] == comparison["best"])
+    return f"{_table_text(starts_table(comparison))}\n\n{as_text({'highest': best['runs'][0]})}"
+
+
 def _table_text(table: "Table") -> str:
     from rich.cells import cell_len  # some characters are two columns wide
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from queuepretrain.client.archive import Archive
 from queuepretrain.config.data import MEDIA_SUFFIXES, Data, ReadConfig, as_source
+from queuepretrain.config.finetuning import AnnotatedDataConfig
 from queuepretrain.config.loader import Settings, validate
 from queuepretrain.config.pretraining import ClickConfig
 from queuepretrain.data import remote, tables
@@ -15,6 +16,7 @@ from queuepretrain.data.annotations.layouts import coco
 from queuepretrain.data.annotations.listings import files_behind, read_listings
 from queuepretrain.data.annotations.needs import NEEDS
 from queuepretrain.data.annotations.sets import LabelSpace, Request, Wanted
+from queuepretrain.data.annotations.tags.reader import read_tags
 from queuepretrain.data.clicks.links import SIDES, click_tables
 from queuepretrain.data.layout.walk import find_images, walk
 from queuepretrain.data.refs import ImageFile
@@ -44,6 +46,7 @@ class Bundle(Archive):
         needs = NEEDS[settings["task"]] if settings.get("task") else None
         sent = dict(settings)
         keys = [key for key in settings if key in ("data.train", "data.val") or key.endswith(".path")]
+        keys.sort(key="data.train".__ne__)  # it comes first, as it decides the classes
         for number, key in enumerate(keys):
             if settings[key] is None or (isinstance(settings[key], str) and not settings[key]):
                 continue
@@ -52,6 +55,16 @@ class Bundle(Archive):
             reading = validate(ReadConfig, given | {"encoding": settings.get("data.encoding") or "utf-8"})
             if is_clicks and key == "data.train":
                 sent[key] = self._add_clicks(data, reading, settings)
+            elif settings.get("task") == "multilabel":
+                space = LabelSpace(
+                    self._classes or validate(AnnotatedDataConfig, {"classes": settings.get("data.classes")}).classes
+                )
+                request = Request(data, _wanted(key, settings), reading, space, Skips(quiet=True))
+                sent |= {
+                    key: self._add_tags(request, f"set{number}.jsonl"),
+                    "data.image_column": None,
+                    "data.label_column": None,
+                }
             elif needs and not needs.columns:
                 request = Request(data, _wanted(key, settings), reading, LabelSpace(), Skips(quiet=True))
                 sent |= zip((key, "data.val"), self._add_annotated(request, f"set{number}", needs.masks), strict=False)
@@ -141,6 +154,17 @@ class Bundle(Archive):
             for role, title in names.items():
                 cells[title] += rows.cells.get(role) or [""] * len(rows)
         return self._add_records(name, cells, [names["image"]])
+
+    def _add_tags(self, request: Request, name: str) -> str:
+        """As a list of labels for each image, whatever form they had."""
+        cells: dict[str, list[Any]] = {"image": [], "labels": [], "split": []}
+        splits = ["val"] if request.wanted == "score" else ["train", "val"]
+        for split, part in zip(splits, read_tags(request), strict=False):
+            self._classes = part.classes
+            cells["image"] += part.images
+            cells["labels"] += [[part.classes[label] for label in tags] for tags in part.targets]
+            cells["split"] += [split] * len(part)
+        return self._add_records(name, cells, ["image"])
 
     def _add_annotated(self, request: Request, name: str, masks: bool) -> list[str]:
         """The set's name in the upload, and after it that of its validation part if that is sent apart."""

@@ -34,11 +34,12 @@ def evaluate(
     """Retrieval recall in %; zero-shot accuracy and a fine-tuned model's scores from 0 to 1.
 
     `against` names another model, and adds its scores and the differences with their 95% intervals. `by` names a
-    column, and adds the scores of each of its groups. `report` names an HTML file to write, with the worst queries.
+    column, and adds the scores of each of its groups. `report` names an HTML file to write, with the worst mistakes.
     Each adds the key of its own name.
     """
     config, source = validate(ReadConfig, reading), as_source(data)
     from queuepretrain.inference.evaluation.choice import Asked, exams_for
+    from queuepretrain.inference.evaluation.exam import Detail
     from queuepretrain.inference.evaluation.report import check_target, write_report
     from queuepretrain.inference.evaluation.results import comparison, group_scores
     from queuepretrain.models.folder import ModelFolder
@@ -50,12 +51,13 @@ def evaluate(
     models = [(name, ModelFolder(name).description) for name in names]
     exams = exams_for(models, Asked(source, config, by, templates, beams))
 
-    ours, theirs = exams[0].score(load(run, device, precision)), None
+    detail = Detail(queries=any(option is not None for option in (against, by, report)), mistakes=page is not None)
+    ours, theirs = exams[0].score(load(run, device, precision), detail), None
     result = dict(ours.scores)
     if against is not None:
         gc.collect()  # the first model goes before the second comes
         log.info("scoring %s", names[1])
-        theirs = exams[1].score(load(against, device, precision))
+        theirs = exams[1].score(load(against, device, precision), detail._replace(mistakes=False))
         result["against"] = comparison(ours, theirs, names[1])
     if groups := exams[0].groups:
         result["by"] = {"column": by, "groups": group_scores(groups, ours, theirs)}

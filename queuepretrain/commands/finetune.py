@@ -1,5 +1,6 @@
 """Fine-tune an image encoder for classification, detection, segmentation or question answering."""
 
+import logging
 import math
 import os
 from collections.abc import Sequence
@@ -11,7 +12,7 @@ from queuepretrain.config.data import is_in_memory
 from queuepretrain.config.derived import DEFAULT_FRAMES, derive_length
 from queuepretrain.config.finetuning import FinetuneConfig
 from queuepretrain.config.launch import current_launch
-from queuepretrain.config.loader import merge, read_settings, validate
+from queuepretrain.config.loader import Settings, merge, read_settings, validate
 from queuepretrain.errors import UserError
 from queuepretrain.runs.encoder_settings import follow_init
 from queuepretrain.runs.start import start_run
@@ -22,7 +23,10 @@ if TYPE_CHECKING:
     from pytorch_lightning.loggers import Logger
     from torch import Tensor
 
-    from queuepretrain.data.refs import ImageFile
+    from queuepretrain.data.annotations.sets import Annotated
+    from queuepretrain.runs.comparison import Comparison
+
+log = logging.getLogger(__name__)
 
 MIN_DEFAULT_STEPS = 150  # a few epochs of a small set are too few steps to learn from
 
@@ -36,9 +40,10 @@ def finetune_config(
     from queuepretrain.tasks.splits import read_annotated_splits
 
     given = merge(read_settings(preset) if preset else {}, settings)
-    if given.get("init") is not None:
-        init = Path(given["init"]).expanduser()
-        given["init"] = str(init.resolve()) if init.exists() and str(init) != "random" else os.fspath(given["init"])
+    if len(inits := inits_in(given.get("init"))) > 1:
+        raise UserError(f"init names {len(inits)} starts, and a run has one. In Python, qp.compare_inits takes several")
+    if inits:
+        given["init"] = _resolved(inits[0])
     config = validate(FinetuneConfig, given)
     task = task_named(config.task)
     task.check(config)
@@ -48,8 +53,22 @@ def finetune_config(
         follow_init(config, merge({}, settings))
     source = config.data.train
     if resolve and source and (not isinstance(source, Path) or source.exists()):
-        derive_finetuning(config, read_annotated_splits(config).train.images)
+        derive_finetuning(config, read_annotated_splits(config).train)
     return config
+
+
+def inits_in(value: object) -> list[str]:
+    """A list, or a text with commas between them, unless a folder has that whole name."""
+    if isinstance(value, list | tuple):
+        return [os.fspath(init) if isinstance(init, os.PathLike) else str(init) for init in value]
+    if isinstance(value, str) and not os.path.exists(os.path.expanduser(value)):
+        return [init.strip() for init in value.strip("[]").split(",") if init.strip()]
+    return [] if value is None else inits_in([value])
+
+
+def _resolved(init: str) -> str:
+    path = Path(init).expanduser()
+    return str(path.resolve()) if path.exists() and init != "random" else init
 
 
 def finetune(
@@ -81,8 +100,52 @@ def finetune(
             config.train.layer_decay = 1.0  # it recorded a decay that it did not apply
         run_finetuning(run, config, splits, _head_start(config, splits.train.classes), Observers.of(logger, callbacks))
 
-    images = splits.train.images
-    return start_run("finetune", config, splits.digest(), lambda _: derive_finetuning(config, images), train)
+    return start_run("finetune", config, splits.digest(), lambda _: derive_finetuning(config, splits.train), train)
+
+
+def compare_inits(preset: str | os.PathLike[str] | None = None, *, seeds: int = 1, **settings: Any) -> "Comparison":
+    """Fine-tune from each start in the list `init`, into a folder under `out`, and compare each with the first.
+
+    All are scored on the same images, which none was trained on if they are held out. A rerun resumes.
+    """
+    from queuepretrain.tasks.splits import read_annotated_splits
+
+    given = merge(read_settings(preset) if preset else {}, settings)
+    inits = inits_in(given.get("init"))
+    if len({*map(_resolved, inits)}) < max(2, len(inits)) or seeds < 1:
+        raise UserError("a comparison needs at least one seed, and two different starts or more, as init=runs/a,random")
+    out, first = given.get("out"), finetune_config(**_settings_for(inits[0], inits, given))
+    if out is None or first.out is None or first.data.train is None:
+        raise UserError("data.train and out are required, as in: data.train=flowers out=runs/b")
+    if (first.out / "run.json").exists():
+        raise UserError(f"{first.out} holds a run of its own: choose another out")
+    splits = read_annotated_splits(first)
+    if splits.val is None:
+        raise UserError("a comparison needs validation images that no start was trained on: set data.val")
+
+    from queuepretrain.runs import comparison
+
+    towers = comparison.pretrained_towers([_resolved(init) for init in inits])
+    own = {init: _settings_for(init, inits, given) for init in inits}
+    if "random" in own and "image.model" not in given:
+        keeps_size = first.image.typed_size is None and not splits.task.takes_tiles
+        own["random"] = comparison.untrained_twin(towers[0], keeps_size) | own["random"]
+    results: dict[str, list[comparison.Scored]] = {init: [] for init in inits}
+    for seed in range(first.train.seed, first.train.seed + seeds):
+        for init, name in zip(inits, comparison.folder_names(inits), strict=True):
+            log.info("run %d of %d: init=%s", sum(map(len, results.values())) + 1, seeds * len(inits), init)
+            own[init] |= {"out": first.out / f"{name}-seed{seed}", "train.seed": seed}
+            run = finetune(**own[init])
+            results[init].append(comparison.scored(run, splits.val, first.train.accelerator))
+    return comparison.compared(results, splits.task.main_score)
+
+
+def _settings_for(init: str, inits: list[str], given: Settings) -> Settings:
+    """Only `random` takes an architecture, and every start holds out the same images."""
+    if init != "random" and "random" in inits:
+        given = {key: value for key, value in given.items() if not key.startswith(("image.model", "image.options"))}
+    models = [*inits_in(given.get("data.unseen_by")), *(_resolved(one) for one in inits if one != "random")]
+    return given | {"init": init, "data.unseen_by": models}
 
 
 def _head_start(config: FinetuneConfig, classes: list[str]) -> "tuple[Tensor, Tensor] | None":
@@ -93,20 +156,36 @@ def _head_start(config: FinetuneConfig, classes: list[str]) -> "tuple[Tensor, Te
     return as_linear_layer(load(config.init, "cpu"), classes)
 
 
-def derive_finetuning(config: FinetuneConfig, images: "Sequence[ImageFile]") -> FinetuneConfig:
+def derive_finetuning(config: FinetuneConfig, data: "Annotated[Any]") -> FinetuneConfig:
     """In place."""
     from queuepretrain.data.clips import mostly_clips
     from queuepretrain.tasks.choice import task_named
 
-    loop, image, task = config.train, config.image, task_named(config.task)
-    if loop.steps is None and loop.epochs is None:
-        steps = math.ceil(task.defaults.epochs * len(images) / min(loop.total_batch, len(images)))
-        loop.steps = max(steps, MIN_DEFAULT_STEPS)
-    derive_length(loop, len(images))
+    image, task = config.image, task_named(config.task)
+    if image.tile is None:
+        image.tile = 0 if _began_with_no_tiles(config.out) else task.default_tile(image, data.targets)
+    derive_finetuning_length(config, task.samples(image, data))
     if image.frames is None:
-        image.frames = DEFAULT_FRAMES if task.takes_clips and mostly_clips(images) else 1
-    if image.min_crop is None:
-        image.min_crop = task.defaults.min_crop
+        image.frames = DEFAULT_FRAMES if task.takes_clips and mostly_clips(data.images) else 1
+    if image.min_crop is None:  # tiles come from random places already, and a crop would enlarge their objects
+        image.min_crop = 1 if image.tile else task.defaults.min_crop
     if image.flip is None:
         image.flip = task.defaults.flip and image.frames == 1
     return config
+
+
+def derive_finetuning_length(config: FinetuneConfig, samples: int) -> None:
+    from queuepretrain.tasks.choice import task_named
+
+    loop = config.train
+    if loop.steps is None and loop.epochs is None:
+        steps = math.ceil(task_named(config.task).defaults.epochs * samples / min(loop.total_batch, samples))
+        loop.steps = max(steps, MIN_DEFAULT_STEPS)
+    derive_length(loop, samples)
+
+
+def _began_with_no_tiles(out: Path | None) -> bool:
+    """As did every run that is older than the setting."""
+    if out is None or not (Run(out).has_progress and (out / "run.json").is_file()):
+        return False
+    return "image.tile" not in Run(out).started_with()["settings"]

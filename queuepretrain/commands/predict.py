@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from queuepretrain.commands.load import load
-from queuepretrain.config.finetuning import DEFAULT_MIN_SCORE
 from queuepretrain.config.schema import Precision
 from queuepretrain.data.clips import is_clip
 from queuepretrain.data.layout.walk import find_images
@@ -26,13 +25,16 @@ def predict(
     labels: Sequence[str] | None = None,
     templates: Sequence[str] | None = None,
     draw: PathLike | None = None,
-    min_score: float = DEFAULT_MIN_SCORE,
+    min_score: float | None = None,
     device: str = "auto",
     precision: Precision = "fp32",
     question: str | None = None,
     **generation: Any,
 ) -> list[dict[str, Any]]:
-    """One result, fit for JSON, for each image or clip, in order. `generation` holds `Captioner.caption`'s options."""
+    """One result, fit for JSON, for each image or clip, in order. `generation` holds `Captioner.caption`'s options.
+
+    `min_score` is the threshold for boxes and for `multilabel`'s labels. By default it is the model's own.
+    """
     try:
         paths = [Path(images)] if isinstance(images, str | os.PathLike) else [Path(image) for image in images]
     except TypeError:
@@ -50,12 +52,11 @@ def predict(
     pictures = picture_names(files, Path(draw).expanduser(), with_masks) if draw else None
     results = []
     for row, answer in enumerate(answers(model, files, labels, templates, question, min_score, **generation)):
-        result = {"image": files[row], **answer}
         if pictures:
-            draw_prediction(files[row], result, classes, pictures[row])
-            result["picture"] = str(pictures[row])
-        result.pop("mask", None)
-        results.append(result)
+            draw_prediction(files[row], answer, classes, pictures[row])
+            answer["picture"] = str(pictures[row])
+        answer.pop("mask", None)
+        results.append({"image": files[row], **answer})
     return results
 
 

@@ -2,4 +2,4 @@
 
 from typing import Literal
 
-TaskName = Literal["classification", "detection", "segmentation", "vqa"]
+TaskName = Literal["classification", "multilabel", "detection", "segmentation", "vqa"]

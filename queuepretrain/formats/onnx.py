@@ -115,6 +115,7 @@ def _preprocessing(model: ModelParts) -> dict[str, object]:
         facts["classes"] = model.description.classes
         if model.description.mask_values:
             facts["mask_values"] = model.description.mask_values
+        facts |= model.description.model_dump(include={"min_score", "tile"}, exclude_none=True)
     else:
         facts["temperature"], facts["bias"] = model.description.temperature, model.description.bias
     return facts

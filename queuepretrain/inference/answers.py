@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from queuepretrain.config.finetuning import DEFAULT_MIN_SCORE
 from queuepretrain.data.images import ImageSource
 from queuepretrain.errors import UserError
 from queuepretrain.inference.drawing import segments_of
@@ -19,7 +18,7 @@ def answers(
     labels: Sequence[str] | None = None,
     templates: Sequence[str] | None = None,
     question: str | None = None,
-    min_score: float = DEFAULT_MIN_SCORE,
+    min_score: float | None = None,
     **generation: Any,
 ) -> Iterator[dict[str, Any]]:
     """A segmentation's also has its `mask`, an array."""

@@ -5,7 +5,7 @@ import hashlib
 import os
 import textwrap
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 from PIL.PngImagePlugin import PngInfo
 
+from queuepretrain.data.annotations.mask_files import value_counts
 from queuepretrain.data.clips import preview
 from queuepretrain.data.images import ImageSource, opened, reading_errors
 from queuepretrain.errors import ImageError, UserError
@@ -22,9 +23,13 @@ from queuepretrain.files import atomic
 GOLDEN_RATIO = 0.618  # hues this far apart stay distinct for any number of classes
 WHITE = (255, 255, 255)
 SIGNATURE_KEY = "queuepretrain drawing"
+ROWS_AT_ONCE = 256
+LARGEST_TEXT = 40  # on a large photo, text in proportion would hide small objects
+
+Colour = tuple[int, ...]
 
 
-def _colour(index: int) -> tuple[int, ...]:
+def colour_of(index: int) -> Colour:
     return tuple(round(255 * part) for part in colorsys.hsv_to_rgb(index * GOLDEN_RATIO % 1, 0.8, 1.0))
 
 
@@ -32,7 +37,7 @@ def segments_of(mask: np.ndarray, classes: list[str], values: list[int]) -> list
     """For each class in the mask: its name, its pixel count, and its region as COCO run lengths."""
     from faster_coco_eval.core import mask as run_lengths
 
-    counts, columns, segments = np.bincount(mask.ravel(), minlength=max(values) + 1), np.asfortranarray(mask), []
+    counts, columns, segments = value_counts(mask, max(values) + 1), np.asfortranarray(mask), []
     for name, value in zip(classes, values, strict=True):
         if counts[value]:
             region = run_lengths.encode((columns == value).view(np.uint8))
@@ -71,8 +76,17 @@ def _mask_name(picture: Path) -> Path:
     return picture.with_suffix(".mask.png")
 
 
+def _bands(image: Image.Image) -> Iterator[tuple[int, Image.Image]]:
+    """Each with its first row. A large photo is never copied whole."""
+    for top in range(0, image.height, ROWS_AT_ONCE):
+        yield top, image.crop((0, top, image.width, min(top + ROWS_AT_ONCE, image.height)))
+
+
 def _signature(image: Image.Image) -> str:
-    return hashlib.sha256(image.tobytes()).hexdigest()
+    digest = hashlib.sha256()
+    for _, band in _bands(image):
+        digest.update(band.tobytes())
+    return digest.hexdigest()
 
 
 def _is_as_drawn(path: Path) -> bool:
@@ -93,7 +107,11 @@ def draw_prediction(source: ImageSource, result: dict[str, Any], classes: list[s
     """Writes `target`, and for a segmentation the mask itself beside it, as NAME.mask.png."""
     image = preview(source)
     text_size = max(10, max(image.size) // 45)
-    tags: list[tuple[tuple[float, float], str, tuple[int, ...]]] = []  # each text's place, words and background
+    if "objects" in result:
+        text_size = min(text_size, LARGEST_TEXT)
+    tags: list[tuple[tuple[float, float], str, Colour]] = []  # each text's place, words and background
+    for row, label in enumerate(result.get("labels", [])):
+        tags.append(((0, row * (text_size + 2)), f"{label} {result['scores'][label]:.2f}", WHITE))
     if "label" in result:
         tags.append(((0, 0), f"{result['label']} {result['score']:.2f}", WHITE))
     if words := result.get("caption") or result.get("answer"):
@@ -101,14 +119,16 @@ def draw_prediction(source: ImageSource, result: dict[str, Any], classes: list[s
     if "mask" in result:
         palette = np.zeros((result["mask"].max().item() + 1, 3), np.uint8)
         for row, segment in enumerate(result["segments"]):
-            colour = _colour(classes.index(segment["label"]))
+            colour = colour_of(classes.index(segment["label"]))
             palette[segment["value"]] = colour
             tags.append(((0, row * (text_size + 2)), segment["label"], colour))
-        image = Image.blend(image, Image.fromarray(palette[result["mask"]]), 0.5)
+        for top, band in _bands(image):
+            colours = Image.fromarray(palette[result["mask"][top : top + band.height]])
+            image.paste(Image.blend(band, colours, 0.5), (0, top))
         _save_signed(Image.fromarray(result["mask"]), _mask_name(target))
     canvas, font = ImageDraw.Draw(image), ImageFont.load_default(text_size)
     for item in result.get("objects", []):
-        colour = _colour(classes.index(item["label"]))
+        colour = colour_of(classes.index(item["label"]))
         canvas.rectangle(item["box"], outline=colour, width=max(1, text_size // 6))
         tags.append((item["box"][:2], f"{item['label']} {item['score']:.2f}", colour))
     for place, text, background in tags:

@@ -6,7 +6,6 @@ from typing import IO, Any, NoReturn
 import numpy as np
 from torch import Tensor
 
-from queuepretrain.config.finetuning import DEFAULT_MIN_SCORE
 from queuepretrain.config.schema import Precision
 from queuepretrain.data.batching.decoding import OnError
 from queuepretrain.data.images import ImageSource
@@ -44,9 +43,12 @@ class LoadedModel:
         self._refuse("caption", "a run of a coca preset")
 
     def predict(
-        self, images: Images, min_score: float = DEFAULT_MIN_SCORE, question: str | None = None
+        self, images: Images, min_score: float | None = None, question: str | None = None
     ) -> list[dict[str, Any]]:
-        """For each image: its `label`, `objects` or `answer`, or its `mask` as an array of the classes' values."""
+        """For each image: its `label`, `labels`, `objects` or `answer`, or its `mask` as an array of classes' values.
+
+        `min_score` is by default the threshold that was best on the model's validation data.
+        """
         self._refuse("predict", "a fine-tuned model; `queuepretrain.predict` also labels images zero-shot")
 
     def _refuse(self, call: str, needed: str) -> NoReturn:

@@ -1,8 +1,9 @@
 """How far two models' scores differ on the same queries, and how far that would move on other data like it.
 
-Q queries, G clusters, C counts, R resamples.
+Q queries, R resamples.
 """
 
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -42,39 +43,45 @@ def effective_samples(clusters: np.ndarray) -> float:
 
 
 def paired_differences(ours: Tally, theirs: Tally, clusters: np.ndarray) -> dict[str, Difference]:
-    """Ours less theirs. Whole clusters are resampled, by their numbers [Q], and both models get the same draws.
+    """Ours less theirs. Whole clusters are resampled, by their numbers [Q], and both models get the same draws."""
+    return mean_differences([ours], [theirs], clusters)
+
+
+def mean_differences(ours: Sequence[Tally], theirs: Sequence[Tally], clusters: np.ndarray) -> dict[str, Difference]:
+    """Between the mean scores of two groups of models.
 
     The interval is Student's t times the resamples' spread. Their percentiles are too narrow on a small set.
     """
-    their_scores = theirs.scores()
-    values = {name: score - their_scores[name] for name, score in ours.scores().items()}
-    samples = effective_samples(clusters)
+    our_scores, their_scores = (_mean([tally.scores() for tally in group]) for group in (ours, theirs))
+    values = {name: float(score - their_scores[name]) for name, score in our_scores.items()}
+    samples, best = effective_samples(clusters), ours[0].best
     if samples < FEWEST_SAMPLES:
         return {name: Difference(value, None) for name, value in values.items()}
-    our_totals, their_totals = _resampled_totals([ours, theirs], clusters)
-    our_draws, their_draws = ours.formula(our_totals), theirs.formula(their_totals)
+    our_draws, their_draws = (_mean([_resampled(tally, clusters) for tally in group]) for group in (ours, theirs))
     # A bootstrap's variance divides by n where an unbiased one divides by n - 1.
     widening = _student_975(samples - 1) * (samples / (samples - 1)) ** 0.5
     differences = {}
     for name, value in values.items():
         margin = widening * float(np.std(our_draws[name] - their_draws[name]))
-        differences[name] = Difference(value, (max(value - margin, -ours.best), min(value + margin, ours.best)))
+        differences[name] = Difference(value, (max(value - margin, -best), min(value + margin, best)))
     return differences
 
 
-def _resampled_totals(tallies: list[Tally], clusters: np.ndarray) -> list[np.ndarray]:
-    """[R, C] for each tally."""
+def _mean(scores: Sequence[Mapping[str, float | np.ndarray]]) -> dict[str, np.ndarray]:
+    return {name: np.array([one[name] for one in scores]).mean(0) for name in scores[0]}
+
+
+def _resampled(tally: Tally, clusters: np.ndarray) -> dict[str, np.ndarray]:
+    """[R] for each score. The draws depend on the clusters alone."""
     numbers, cluster_of = np.unique(clusters, return_inverse=True)
-    count, chance = len(numbers), np.random.default_rng(SEED)
-    columns = [column for tally in tallies for column in tally.counts.T]
-    sums = np.stack([np.bincount(cluster_of, column, count) for column in columns], 1)  # [G, all C]
-    totals, step = [], max(1, DRAWS_AT_ONCE // count)
+    count, chance, scores_of = len(numbers), np.random.default_rng(SEED), tally.resampler(cluster_of)
+    blocks, step = [], max(1, DRAWS_AT_ONCE // count)
     for start in range(0, RESAMPLES, step):
         rows = min(step, RESAMPLES - start)
         drawn = chance.integers(count, size=(rows, count)) + count * np.arange(rows)[:, None]
         times = np.bincount(drawn.ravel(), minlength=rows * count).reshape(rows, count)
-        totals.append(times.astype(float) @ sums)
-    return np.split(np.concatenate(totals), len(tallies), 1)
+        blocks.append(scores_of(times.astype(float)))
+    return {name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]}
 
 
 def _student_975(freedom: float) -> float:

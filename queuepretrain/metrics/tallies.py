@@ -1,6 +1,6 @@
 """Scores as counts for each query. Any subset or resampling of the queries is then scored by adding up its counts.
 
-Q queries, C counts.
+Q queries, C counts, R resamples.
 """
 
 from collections.abc import Callable
@@ -29,6 +29,11 @@ class Tally:
 
     def size(self) -> dict[str, int]:
         return {name: int(self.counts[:, place].sum()) for place, name in enumerate(self.sizes)}
+
+    def resampler(self, cluster_of: np.ndarray) -> Formula:
+        """The function from how often each cluster is drawn [R, clusters] to scores [R]. `cluster_of` is [Q]."""
+        sums = np.stack([np.bincount(cluster_of, column) for column in self.counts.T], 1)
+        return lambda times: self.formula(times @ sums)
 
 
 def recall_tally(image_ranks: np.ndarray, text_ranks: np.ndarray) -> Tally:
@@ -67,3 +72,18 @@ def _overlaps(totals: np.ndarray) -> dict[str, np.ndarray]:
         "miou": (overlaps / unions.clip(min=1)).sum(-1) / np.maximum(present, 1),
         "pixel_accuracy": overlaps.sum(-1) / np.maximum(totals[..., 1], 1),
     }
+
+
+def finding_tally(right: np.ndarray, wrong: np.ndarray, missed: np.ndarray, exact: bool = False) -> Tally:
+    """From each image's counts of labels or boxes [Q]. With `exact`, also the share of images with no mistake."""
+
+    def scores(totals: np.ndarray) -> dict[str, np.ndarray]:
+        images, hits, given, wanted, faultless = np.moveaxis(totals, -1, 0)
+        return {
+            "f1": 2 * hits / np.maximum(given + wanted, 1),
+            "precision": hits / np.maximum(given, 1),
+            "recall": hits / np.maximum(wanted, 1),
+        } | ({"exact_match": faultless / images} if exact else {})
+
+    counts = [np.ones_like(right), right, right + wrong, right + missed, wrong + missed == 0]
+    return Tally(np.column_stack(counts), scores)

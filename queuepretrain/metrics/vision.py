@@ -1,17 +1,17 @@
 """The fine-tuning tasks' scores, from 0 to 1, gathered batch by batch."""
 
-from collections.abc import Mapping, Sequence
-from typing import Protocol, TypeVar, runtime_checkable
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Protocol, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
-from torchmetrics.classification import MulticlassJaccardIndex
-from torchmetrics.detection import MeanAveragePrecision
 
-from queuepretrain.config.finetuning import IGNORED, USUAL_MAX_DETECTIONS
+from queuepretrain.config.finetuning import IGNORED
 from queuepretrain.metrics.classification import classification_scores, label_hits, label_tally
 from queuepretrain.metrics.tallies import Tally, overlap_tally, share_tally
+
+PIXELS_AT_ONCE = 2**21
 
 Scores = Mapping[str, float | dict[str, float]]  # `per_class` leaves out the classes that the data lacks
 
@@ -24,12 +24,8 @@ class Scorer(Protocol[Prediction, Truth]):
 
     def compute(self) -> Scores: ...
 
-
-@runtime_checkable
-class Tallying(Protocol):
-    """A scorer whose scores add up over images, so that they can be grouped and resampled."""
-
-    def tally(self) -> Tally: ...
+    def tally(self) -> Tally:
+        """The scores image by image, so that they can be grouped and resampled."""
 
 
 class LabelScorer:
@@ -42,11 +38,15 @@ class LabelScorer:
         self.probabilities += predictions
         self.labels += truths
 
+    def tensors(self) -> tuple[Tensor, Tensor]:
+        """The probabilities [images, classes], and the right labels."""
+        return torch.stack(self.probabilities), torch.tensor(self.labels)
+
     def compute(self) -> Scores:
-        return classification_scores(torch.stack(self.probabilities), torch.tensor(self.labels), self.classes)
+        return classification_scores(*self.tensors(), self.classes)
 
     def tally(self) -> Tally:
-        return label_tally(torch.stack(self.probabilities), torch.tensor(self.labels))
+        return label_tally(*self.tensors())
 
 
 class AnswerScorer(LabelScorer):
@@ -56,60 +56,40 @@ class AnswerScorer(LabelScorer):
         return self.tally().scores()
 
     def tally(self) -> Tally:
-        hits = label_hits(torch.stack(self.probabilities), torch.tensor(self.labels))
-        return share_tally({"accuracy": hits["accuracy"]})
-
-
-class BoxScorer:
-    """COCO's mAP. Every detection counts, since the model has already kept as many as its data calls for."""
-
-    def __init__(self, classes: Sequence[str]) -> None:
-        self.classes = classes
-        self.most_detections = USUAL_MAX_DETECTIONS
-        # With pycocotools, any limit but 100 gives an mAP of -1.
-        self.metric = MeanAveragePrecision(class_metrics=True, backend="faster_coco_eval", sync_on_compute=False)
-        self.metric.warn_on_many_detections = False
-
-    def update(self, predictions: Sequence[dict[str, Tensor]], truths: Sequence[dict[str, np.ndarray]]) -> None:
-        """A truth holds `boxes`, `labels`, `iscrowd` and `area`."""
-        for found in predictions:
-            self.most_detections = max(self.most_detections, len(found["boxes"]))
-        tensors = [{name: torch.from_numpy(values) for name, values in truth.items()} for truth in truths]
-        self.metric.update(list(predictions), tensors)
-
-    def compute(self) -> Scores:
-        self.metric.max_detection_thresholds = [1, 10, self.most_detections]
-        found = self.metric.compute()  # -1 stands for no boxes
-        each = zip(found["classes"].view(-1).tolist(), found["map_per_class"].view(-1).tolist(), strict=False)
-        per_class = {self.classes[index]: score for index, score in each if score >= 0}
-        overall = {name: max(0.0, float(found[name])) for name in ("map", "map_50", "map_75")}
-        return {**overall, "per_class": per_class}
+        return share_tally({"accuracy": label_hits(*self.tensors())["accuracy"]})
 
 
 class MaskScorer:
     def __init__(self, classes: Sequence[str]) -> None:
         self.classes = classes
-        self.metric = MulticlassJaccardIndex(
-            len(classes), ignore_index=IGNORED, validate_args=False, sync_on_compute=False
-        )
+        self.confusion = np.zeros((len(classes), len(classes)), np.int64)  # pixels, by true and by predicted class
         self.images: list[tuple[np.ndarray, np.ndarray, int]] = []  # as `overlap_tally` takes them
 
     def update(self, predictions: Sequence[Tensor], truths: Sequence[np.ndarray]) -> None:
-        for predicted, truth in zip(predictions, truths, strict=True):
-            before = self.metric.confmat.clone()
-            self.metric.update(predicted[None].long(), torch.from_numpy(truth)[None].long())
-            counts = (self.metric.confmat - before).numpy()
-            overlaps = counts.diagonal().copy()
-            self.images.append((overlaps, counts.sum(0) + counts.sum(1) - overlaps, counts.sum()))
+        for predicted, mask in zip(predictions, truths, strict=True):
+            overlaps, true, guessed = np.zeros((3, len(self.classes)), np.int64)
+            for truth, guess, lengths in _runs(mask.ravel(), predicted.numpy().ravel()):
+                np.add.at(self.confusion, (truth, guess), lengths)
+                np.add.at(overlaps, truth, lengths * (truth == guess))
+                np.add.at(true, truth, lengths)
+                np.add.at(guessed, guess, lengths)
+            self.images.append((overlaps, true + guessed - overlaps, true.sum()))
 
     def tally(self) -> Tally:
         return overlap_tally(*map(np.array, zip(*self.images, strict=True)))
 
     def compute(self) -> Scores:
-        counts = self.metric.confmat.double()
-        overlap = counts.diagonal() / (counts.sum(0) + counts.sum(1) - counts.diagonal())
-        return {
-            "miou": float(self.metric.compute().nan_to_num()),
-            "pixel_accuracy": float(counts.trace() / counts.sum().clamp(min=1)),
-            "per_class": {name: float(overlap[row]) for row, name in enumerate(self.classes) if counts[row].any()},
-        }
+        overlaps, true = self.confusion.diagonal(), self.confusion.sum(1)
+        unions = true + self.confusion.sum(0) - overlaps
+        per_class = {name: float(overlaps[row] / unions[row]) for row, name in enumerate(self.classes) if true[row]}
+        return {**self.tally().scores(), "per_class": per_class}
+
+
+def _runs(truth: np.ndarray, guess: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    """The classes and the lengths of the scored stretches in which neither changes. They are far fewer than pixels."""
+    for start in range(0, len(truth), PIXELS_AT_ONCE):
+        true, guessed = truth[start : start + PIXELS_AT_ONCE], guess[start : start + PIXELS_AT_ONCE]
+        changes = (true[1:] != true[:-1]) | (guessed[1:] != guessed[:-1])
+        ends = np.append(np.flatnonzero(changes), len(true) - 1)
+        scored = true[ends] != IGNORED
+        yield true[ends][scored], guessed[ends][scored], np.diff(ends, prepend=-1)[scored]

@@ -66,7 +66,9 @@ class FinetunedDescription(Described):
     image: ImageDescription
     classes: list[str]
     pooler: Literal["encoder", "attention"] = "encoder"
-    max_detections: int = 100
+    max_detections: int = 100  # in an image, or in a tile
+    min_score: float | None = None  # the threshold that was best on the validation data
+    tile: int | None = None  # the px of a photo that the input's long side covers; None for the whole photo
     mask_values: list[int] | None = None  # each class's value in mask files
     ignore_index: int | None = None
     text: TextDescription | None = None  # with `caption`, the CoCa layers that answer questions
@@ -79,7 +81,8 @@ Description = DualEncoderDescription | FinetunedDescription
 def format_version(description: Description) -> int:
     """The oldest format that holds `description`. Readers of format 1 squash every image and average every text."""
     pools_by_mean = description.text is None or description.text.pooling == "mean"
-    return 1 if pools_by_mean and description.image.preprocessing == WHOLE_PICTURE else 2
+    is_tiled = isinstance(description, FinetunedDescription) and description.tile is not None
+    return 1 if pools_by_mean and description.image.preprocessing == WHOLE_PICTURE and not is_tiled else 2
 
 
 def parse_description(stored: dict[str, Any]) -> Description:

@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 # These change how a run is carried out, so a resumed run may set them anew. Data is compared by content, not path.
 FREE_TO_CHANGE = {
     "out", "data.workers", "data.cache_mb", "data.max_skipped", "data.train", "data.val", "data.image_root",
+    "data.unseen_by", "train.keep",
     "train.log_every", "train.checkpoint_every", "train.validate_every", "train.accelerator", "train.precision",
     "train.checkpoint_activations", "train.compile", "train.devices", "train.nodes", "clicks.queries",
     "train.logger", "cache.folder", "cache.gb",

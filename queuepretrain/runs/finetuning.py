@@ -1,6 +1,8 @@
 """A fine-tuning run, from checked settings and data to a model folder."""
 
+import json
 import logging
+import shutil
 from pathlib import Path
 
 import torch
@@ -8,15 +10,17 @@ from torch import Tensor
 
 from queuepretrain.config.finetuning import FinetuneConfig
 from queuepretrain.data.tokenizer import Tokenizer
+from queuepretrain.files import atomic
 from queuepretrain.formats.choice import starting_encoder
 from queuepretrain.models.description import ImageDescription
 from queuepretrain.models.folder import ModelFolder, model_card, save_model
 from queuepretrain.models.towers.tower import Tower
 from queuepretrain.tasks.splits import AnnotatedSplits
+from queuepretrain.training.checkpoints import BEST
 from queuepretrain.training.finetuning import AnnotatedDataModule, FinetuneModule
 from queuepretrain.training.loop import train
 from queuepretrain.training.observers import Observers
-from queuepretrain.training.run import Run
+from queuepretrain.training.run import VALIDATION, Run
 
 log = logging.getLogger(__name__)
 
@@ -42,20 +46,40 @@ def run_finetuning(
     module = FinetuneModule(config, network, description.classes)
     height, width = tower.size
     images = splits.train.image_count
-    log.info("training %s at %dx%d px", tower.description.architecture, width, height)
+    tiles = f", on tiles of {description.tile} px" if description.tile else ""
+    encoder = f"{tower.description.architecture} at {width}x{height} px{tiles}"
+    log.info("training %s", encoder)
 
     def save(folder: Path) -> None:
+        if folder == run.model and config.train.keep == "best" and _keep_a_better_step(run, module):
+            return
         facts = {
-            "Encoder": f"{tower.description.architecture} at {width}x{height} px",
+            "Encoder": encoder,
             "Started from": _origin(config.init, tower.description),
             "Classes": str(len(module.classes)),
             "Training": f"{module.global_step} steps of {config.train.total_batch} on {images} images",
         }
         card = model_card(f"Image {config.task} model", facts, module.scores)
         files: dict[str, str | bytes] = {**card, **splits.model_files(), **(tokenizer.files() if tokenizer else {})}
-        save_model(folder, network, description, files)
+        if module.scores:
+            files[VALIDATION] = json.dumps({"step": module.global_step, "scores": module.scores})
+        save_model(folder, network, description.changed(min_score=module.scores.get("min_score")), files)
 
-    train(run, module, AnnotatedDataModule(config, splits, tower.description, tokenizer), save, "images", observers)
+    train(run, module, AnnotatedDataModule(config, splits, description, tokenizer), save, "images", observers)
+
+
+def _keep_a_better_step(run: Run, module: FinetuneModule) -> bool:
+    """Its folder says how it scored, since it may be newer than the checkpoint that this run resumed from."""
+    record = run.checkpoints / BEST / VALIDATION
+    if not (module.scores and record.is_file()):
+        return False
+    best = json.loads(record.read_bytes())
+    if best["scores"][module.monitor] <= module.scores[module.monitor]:
+        return False
+    with atomic(run.model) as fresh:
+        shutil.copytree(record.parent, fresh)
+    log.info("the finished model is that of step %d; train.keep=last would keep the last", best["step"])
+    return True
 
 
 def _origin(init: str, image: ImageDescription) -> str:

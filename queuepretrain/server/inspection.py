@@ -21,7 +21,7 @@ def inspect_data(verb: str, settings: dict[str, Any], limits: Limits) -> dict[st
     if verb == "finetune":
         tuning = qp.finetune_config(**settings)
         splits = read_annotated_splits(tuning)
-        derive_finetuning(tuning, splits.train.images)
+        derive_finetuning(tuning, splits.train)
         samples, steps = len(splits.train), tuning.train.steps
         sets = [splits.train, splits.val]
     else:

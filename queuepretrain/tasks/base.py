@@ -44,20 +44,28 @@ class Feed(NamedTuple):
     size: Size
     tokenizer: Tokenizer | None
     cache_mb: int  # for prepared targets
+    classes: int
 
 
 class VisionTask(ABC, Generic[Target, Targets, Given, Prediction]):
     defaults: Defaults
-    main_score: str  # picks the best checkpoint
+    main_score: str  # picks the best step
+    usual_min_score: float | None = None  # for a task whose answers pass a threshold, where no validation chose one
     takes_clips = False
     takes_question = False
+    takes_pooler = False
+    takes_tiles = False
     fewest_classes = 2
     target_cache_share = 0.0  # of data.cache_mb
 
     def check(self, config: FinetuneConfig) -> None:
         """Refuse the settings that this task has no use for."""
-        if config.head.from_text or config.head.pooler != "encoder":
-            raise UserError("head.from_text and head.pooler are for task=classification")
+        if config.head.from_text and config.task != "classification":
+            raise UserError("head.from_text is for task=classification")
+        if config.head.pooler != "encoder" and not self.takes_pooler:
+            raise UserError("head.pooler is for task=classification and task=multilabel")
+        if config.image.tile and not self.takes_tiles:
+            raise UserError("image.tile is for task=detection and task=segmentation")
         if (config.image.frames or 1) > 1 and not self.takes_clips:
             raise UserError(f"image.frames is for clips, which task={config.task} does not take")
 
@@ -81,6 +89,14 @@ class VisionTask(ABC, Generic[Target, Targets, Given, Prediction]):
     def may_hold_out(self, targets: Sequence[Target], held: np.ndarray) -> np.ndarray:
         """Those of the flags in `held` that training can spare."""
         return held
+
+    def default_tile(self, image: EncoderConfig, targets: Sequence[Target]) -> int:
+        """0 for whole images."""
+        return 0
+
+    def samples(self, image: EncoderConfig, data: Annotated[Target]) -> int:
+        """In an epoch."""
+        return len(data)
 
     @abstractmethod
     def collate(self, targets: Sequence[Target], feed: Feed) -> Callable[[Sequence[int]], Targets]:
@@ -118,7 +134,11 @@ class VisionTask(ABC, Generic[Target, Targets, Given, Prediction]):
         tower.set_frames(config.image.frames or 1)
         tower.freeze(config.image.freeze)
         return FinetunedDescription(
-            task=config.task, image=tower.description, pooler=config.head.pooler, **data.space._asdict()
+            task=config.task,
+            image=tower.description,
+            pooler=config.head.pooler,
+            tile=config.image.tile or None,
+            **data.space._asdict(),
         )
 
     def input_size(self, image: EncoderConfig, tower: ImageTower, targets: Sequence[Target]) -> Size:
@@ -139,7 +159,11 @@ class VisionTask(ABC, Generic[Target, Targets, Given, Prediction]):
         return target
 
     @abstractmethod
-    def scorer(self, classes: Sequence[str]) -> Scorer[Prediction, Any]: ...
+    def scorer(self, classes: Sequence[str], min_score: float | None) -> Scorer[Prediction, Any]:
+        """With no `min_score`, one that needs a threshold takes the best for its data, and gives it as a score."""
+
+    def min_score(self, description: FinetunedDescription) -> float | None:
+        return self.usual_min_score if description.min_score is None else description.min_score
 
     @abstractmethod
     def describe(self, prediction: Prediction, description: FinetunedDescription, min_score: float) -> Result: ...

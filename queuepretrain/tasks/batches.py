@@ -13,19 +13,23 @@ from queuepretrain.data.batching.pixel_cache import PixelCache
 from queuepretrain.data.pairs import distinct
 from queuepretrain.data.skips import Problem
 from queuepretrain.data.tokenizer import Tokenizer
-from queuepretrain.models.description import ImageDescription
+from queuepretrain.models.description import FinetunedDescription, ImageDescription
+from queuepretrain.models.heads.base import VisionModel
 from queuepretrain.tasks.base import AnyTask, Feed
+from queuepretrain.tasks.spatial import SpatialTask
+from queuepretrain.tasks.tiles.batches import TiledBatches
+from queuepretrain.tasks.tiles.prediction import predict_in_tiles
 
 
 class AnnotatedBatches:
     def __init__(
         self, task: AnyTask, data: Annotated[Any], image: ImageDescription, tokenizer: Tokenizer | None, cache_mb: int
     ) -> None:
-        self.task, self.data, self.tokenizer = task, data, tokenizer
+        self.task, self.data, self.tokenizer, self.samples = task, data, tokenizer, len(data)
         for_targets = int(cache_mb * task.target_cache_share)
         images, self.image_of = distinct(data.images)
         self.pixels = PixelCache(images, image.size, cache_mb - for_targets, image.frames)
-        self.targets_of = task.collate(data.targets, Feed(image.size, tokenizer, for_targets))
+        self.targets_of = task.collate(data.targets, Feed(image.size, tokenizer, for_targets, len(data.classes)))
 
     def _pixels(self, row: int) -> np.ndarray:
         return self.pixels[self.image_of[row]]
@@ -48,3 +52,20 @@ class AnnotatedBatches:
         given = self.task.given_with_targets(targets, self.tokenizer) if targets else None
         truths = [self.task.truth(target) for target in targets]
         return {"pixels": pixels, "rows": found, "truths": truths, "given": given, "problems": problems}
+
+
+def batches_of(
+    task: AnyTask, data: Annotated[Any], model: FinetunedDescription, tokenizer: Tokenizer | None, cache_mb: int
+) -> AnnotatedBatches | TiledBatches:
+    if model.tile and isinstance(task, SpatialTask):
+        return TiledBatches(task, data, model.image.size, model.tile)
+    return AnnotatedBatches(task, data, model.image, tokenizer, cache_mb)
+
+
+def predictions_of(task: AnyTask, network: VisionModel[Any, Any, Any], batch: Batch, tiles_at_once: int) -> list[Any]:
+    """One for each of a validation batch's truths."""
+    if not batch["truths"]:
+        return []
+    if "photos" in batch:
+        return [predict_in_tiles(task, network, photo, batch["extent"], tiles_at_once) for photo in batch["photos"]]
+    return network.predict(batch["pixels"].to(network.image.mean.device), batch["given"])

@@ -6,6 +6,7 @@ from queuepretrain.config.names import TaskName
 from queuepretrain.tasks.base import AnyTask
 from queuepretrain.tasks.classification import Classification
 from queuepretrain.tasks.detection import Detection
+from queuepretrain.tasks.multilabel import MultiLabel
 from queuepretrain.tasks.segmentation import Segmentation
 from queuepretrain.tasks.vqa import QuestionAnswering
 
@@ -14,6 +15,8 @@ def task_named(name: TaskName) -> AnyTask:
     match name:
         case "classification":
             return Classification()
+        case "multilabel":
+            return MultiLabel()
         case "detection":
             return Detection()
         case "segmentation":

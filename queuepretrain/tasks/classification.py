@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from queuepretrain.config.finetuning import FinetuneConfig
 from queuepretrain.data.annotations.labels import read_labels
 from queuepretrain.data.annotations.sets import Annotated, Request
 from queuepretrain.data.images import ImageSource
@@ -28,9 +27,7 @@ class Classification(VisionTask[int, "Tensor", None, "Tensor"]):
     defaults = Defaults(batch_size=32, epochs=15)
     main_score = "accuracy"
     takes_clips = True
-
-    def check(self, config: FinetuneConfig) -> None:
-        """It has a use for every setting."""
+    takes_pooler = True
 
     def read(self, request: Request) -> list[Annotated[int]]:
         return read_labels(request)
@@ -56,7 +53,7 @@ class Classification(VisionTask[int, "Tensor", None, "Tensor"]):
     def given_with_images(self, images: Sequence[ImageSource], question: str, tokenizer: Tokenizer | None) -> None:
         return None
 
-    def scorer(self, classes: Sequence[str]) -> LabelScorer:
+    def scorer(self, classes: Sequence[str], min_score: float | None) -> LabelScorer:
         from queuepretrain.metrics.vision import LabelScorer
 
         return LabelScorer(classes)

@@ -2,33 +2,42 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import logging
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from queuepretrain.config.finetuning import USUAL_MAX_DETECTIONS, FinetuneConfig
+from queuepretrain.config.finetuning import DEFAULT_MIN_SCORE, USUAL_MAX_DETECTIONS, FinetuneConfig
 from queuepretrain.data.annotations.boxes import Objects, read_boxes
+from queuepretrain.data.annotations.geometry import Geometry
 from queuepretrain.data.annotations.sets import Annotated, Request
 from queuepretrain.models.description import FinetunedDescription
 from queuepretrain.tasks.base import Defaults, Feed, Result, Size
 from queuepretrain.tasks.spatial import SpatialTask
+from queuepretrain.tasks.tiles.choice import Measures
+from queuepretrain.tasks.tiles.grid import OVERLAP, Extent, Region, Tile, tile_extent, tiles_of
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from queuepretrain.metrics.vision import BoxScorer
+    from queuepretrain.metrics.boxes import BoxScorer, TrueBoxes
     from queuepretrain.models.heads.detector import Boxes, Detector
     from queuepretrain.models.towers.image import ImageTower
 
+log = logging.getLogger(__name__)
+
 MIN_VISIBLE_SHARE = 0.25  # of a box that a crop cuts
 DETECTIONS_AN_OBJECT = 2  # room for wrong guesses, and for busier images than training saw
+SEAM = 0.02  # of a tile: two tiles may disagree by this much on a box's centre, and then both keep it
+USUAL_SHARE = 0.95  # of the objects
 
 
 class Detection(SpatialTask[Objects, "list[Boxes]", "Boxes"]):
     defaults = Defaults(batch_size=4, epochs=15)
     main_score = "map"
+    usual_min_score = DEFAULT_MIN_SCORE
     fewest_classes = 1
     coarsest_cell = 2
 
@@ -65,15 +74,26 @@ class Detection(SpatialTask[Objects, "list[Boxes]", "Boxes"]):
         return Detector(tower, len(description.classes), description.max_detections)
 
     def fit(self, tower: ImageTower, config: FinetuneConfig, data: Annotated[Objects]) -> FinetunedDescription:
-        return super().fit(tower, config, data).changed(max_detections=max_detections(data.targets))
+        description = super().fit(tower, config, data)
+        extent = tile_extent(description.tile, tower.size) if description.tile else None
+        if extent and (objects := self.measure(data.targets)) and objects.longest > OVERLAP * max(extent):
+            advice = f"image.tile={objects.longest / OVERLAP:.0f} or more keeps them whole"
+            log.warning(
+                "objects of %.0f px are longer than the tiles' overlap, and may be found in pieces: %s",
+                objects.longest,
+                advice,
+            )
+        return description.changed(max_detections=max_detections(data.targets, extent))
 
-    def truth(self, target: Objects) -> dict[str, np.ndarray]:
-        return {"boxes": target.boxes, "labels": target.labels, "iscrowd": target.iscrowd, "area": target.area}
+    def truth(self, target: Objects) -> TrueBoxes:
+        from queuepretrain.metrics.boxes import TrueBoxes
 
-    def scorer(self, classes: Sequence[str]) -> BoxScorer:
-        from queuepretrain.metrics.vision import BoxScorer
+        return TrueBoxes(target.boxes, target.labels, target.iscrowd > 0)
 
-        return BoxScorer(classes)
+    def scorer(self, classes: Sequence[str], min_score: float | None) -> BoxScorer:
+        from queuepretrain.metrics.boxes import BoxScorer
+
+        return BoxScorer(classes, min_score)
 
     def describe(self, prediction: Boxes, description: FinetunedDescription, min_score: float) -> Result:
         found = zip(*(prediction[key].tolist() for key in ("labels", "scores", "boxes")), strict=True)
@@ -84,10 +104,56 @@ class Detection(SpatialTask[Objects, "list[Boxes]", "Boxes"]):
         ]
         return {"objects": objects}
 
+    def measure(self, targets: Sequence[Objects]) -> Measures | None:
+        boxes = np.concatenate([target.boxes[target.iscrowd == 0] for target in targets])
+        sides = boxes[:, 2:] - boxes[:, :2]
+        if not len(sides):
+            return None
+        return Measures(float(np.median(np.sqrt(sides.prod(1)))), float(np.quantile(sides.max(1), USUAL_SHARE)))
 
-def max_detections(targets: Sequence[Objects]) -> int:
-    """COCO's limit wherever it holds every image's objects, so that scores compare with published ones."""
-    most = max(len(target.boxes) for target in targets)
+    def landmark(self, target: Objects, chance: np.random.Generator) -> np.ndarray | None:
+        return chance.choice(centres(target.boxes[target.iscrowd == 0])) if target.has_target else None
+
+    def collate_windows(self, targets: Sequence[Objects], windows: Sequence[Region], size: Size) -> list[Boxes]:
+        return _resized_boxes(list(map(_within, targets, windows)), size, range(len(targets)))
+
+    def join(self, pieces: Iterable[tuple[Tile, Boxes]], photo: Extent) -> Boxes:
+        import torch
+
+        from queuepretrain.models.heads.detector import without_repeats
+
+        kept = []
+        for (window, core), found in pieces:
+            boxes = (found["boxes"] + torch.tensor(window[:2] * 2)).minimum(torch.tensor(photo * 2))
+            is_own = torch.from_numpy(core.holds(centres(boxes.numpy()), SEAM * max(window.extent)))
+            is_own &= (boxes[:, 2:] > boxes[:, :2]).all(1)  # and not in the padding of a small photo
+            kept.append({key: values[is_own] for key, values in (found | {"boxes": boxes}).items()})
+        return without_repeats({key: torch.cat([found[key] for found in kept]) for key in kept[0]})
+
+
+def centres(boxes: np.ndarray) -> np.ndarray:
+    return (boxes[:, :2] + boxes[:, 2:]) / 2
+
+
+def _within(objects: Objects, window: Region) -> Objects:
+    """As if the window were the image."""
+    moved = objects.boxes - np.array(window[:2] * 2, np.float32)
+    inside = moved.clip(0, window.extent * 2)
+    whole, visible = ((boxes[:, 2:] - boxes[:, :2]).prod(1) for boxes in (moved, inside))
+    kept = visible >= MIN_VISIBLE_SHARE * whole
+    return Objects(inside[kept], objects.labels[kept], objects.iscrowd[kept], Geometry(window.extent, 1))
+
+
+def _most_in_a_tile(objects: Objects, extent: Extent) -> int:
+    if len(objects.boxes) <= USUAL_MAX_DETECTIONS:
+        return len(objects.boxes)
+    points = centres(objects.boxes)
+    return max(int(tile.window.holds(points).sum()) for tile in tiles_of(objects.geometry.size, extent))
+
+
+def max_detections(targets: Sequence[Objects], tile: Extent | None) -> int:
+    """COCO's limit wherever it holds every input's objects, so that scores compare with published ones."""
+    most = max(_most_in_a_tile(target, tile) if tile else len(target.boxes) for target in targets)
     return USUAL_MAX_DETECTIONS if most <= USUAL_MAX_DETECTIONS else DETECTIONS_AN_OBJECT * most
 
 

@@ -2,19 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from functools import partial
+import hashlib
+from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 from PIL import Image
 
+from queuepretrain.config.finetuning import IGNORED
+from queuepretrain.data.annotations.mask_files import value_counts
 from queuepretrain.data.annotations.masks import ClassMask, read_masks
 from queuepretrain.data.annotations.sets import Annotated, Request
 from queuepretrain.data.batching.pixel_cache import PixelCache
 from queuepretrain.models.description import FinetunedDescription
 from queuepretrain.tasks.base import Defaults, Feed, Result, Size
 from queuepretrain.tasks.spatial import SpatialTask
+from queuepretrain.tasks.tiles.choice import Measures
+from queuepretrain.tasks.tiles.grid import Extent, Region, Tile
+from queuepretrain.tasks.tiles.unpacked import cut, unpacked
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -22,6 +28,9 @@ if TYPE_CHECKING:
     from queuepretrain.metrics.vision import MaskScorer
     from queuepretrain.models.heads.segmenter import Segmenter
     from queuepretrain.models.towers.image import ImageTower
+
+MASKS_MEASURED = 16
+LANDMARK_STEP = 8  # px between those that are looked at
 
 
 class Segmentation(SpatialTask[ClassMask, "Tensor", "Tensor"]):
@@ -51,7 +60,7 @@ class Segmentation(SpatialTask[ClassMask, "Tensor", "Tensor"]):
     def truth(self, target: ClassMask) -> np.ndarray:
         return target.indices()
 
-    def scorer(self, classes: Sequence[str]) -> MaskScorer:
+    def scorer(self, classes: Sequence[str], min_score: float | None) -> MaskScorer:
         from queuepretrain.metrics.vision import MaskScorer
 
         return MaskScorer(classes)
@@ -61,9 +70,67 @@ class Segmentation(SpatialTask[ClassMask, "Tensor", "Tensor"]):
         values = description.mask_values or []
         return {"mask": np.array(values, np.min_scalar_type(max(values)))[prediction.numpy()]}
 
+    def measure(self, targets: Sequence[ClassMask]) -> Measures | None:
+        sample = targets[:: -(-len(targets) // MASKS_MEASURED)]
+        widths = [width for mask in sample for width in _widths(mask.indices())]
+        return Measures(float(np.median(widths))) if widths else None
+
+    def landmark(self, target: ClassMask, chance: np.random.Generator) -> np.ndarray | None:
+        """Each class but the commonest has the same chance."""
+        left, top = corner = chance.integers(LANDMARK_STEP, size=2)
+        sample = np.array(_unpacked(target)[top::LANDMARK_STEP, left::LANDMARK_STEP])
+        classes = _object_classes(value_counts(sample, IGNORED + 1))
+        if not len(classes):
+            return None
+        return corner + LANDMARK_STEP * chance.choice(np.argwhere(sample == chance.choice(classes)))[::-1]
+
+    def collate_windows(self, targets: Sequence[ClassMask], windows: Sequence[Region], size: Size) -> Tensor:
+        import torch
+
+        pieces = [cut(_unpacked(mask), window, IGNORED) for mask, window in zip(targets, windows, strict=True)]
+        return torch.from_numpy(np.stack([_at_size(piece, size) for piece in pieces]))
+
+    def join(self, pieces: Iterable[tuple[Tile, Tensor]], photo: Extent) -> Tensor:
+        import torch
+
+        mask = torch.empty(photo[::-1], dtype=torch.uint8)
+        for (window, core), piece in pieces:
+            width, height = core.extent
+            mask[core.slices] = piece[core.top - window.top :, core.left - window.left :][:height, :width]
+        return mask
+
+
+def _object_classes(areas: np.ndarray) -> np.ndarray:
+    """Those with any pixels, but for the background, which has the most."""
+    present = np.flatnonzero(areas[:IGNORED])
+    return np.delete(present, areas[present].argmax()) if len(present) else present
+
+
+def _widths(mask: np.ndarray) -> np.ndarray:
+    """For each class of objects, the mean length of its runs along rows and columns. For squares it is their side."""
+    areas, runs = value_counts(mask, IGNORED + 1), np.zeros(IGNORED + 1)
+    for lines in (mask, mask.T):
+        for starts in (lines[:1], lines[1:][lines[1:] != lines[:-1]][:, None]):
+            runs += value_counts(starts, IGNORED + 1)
+    classes = _object_classes(areas)
+    return 2 * areas[classes] / runs[classes]
+
+
+@lru_cache(maxsize=2**14)
+def _content_key(mask: ClassMask) -> str:
+    return hashlib.sha256(ascii(mask.drawing).encode() + mask.drawing.digest() + mask.table.tobytes()).hexdigest()
+
+
+def _unpacked(mask: ClassMask) -> np.ndarray:
+    return unpacked(_content_key(mask), mask.geometry.size[::-1], lambda: [mask.indices().tobytes()])
+
+
+def _at_size(indices: np.ndarray, size: Size) -> np.ndarray:
+    return np.asarray(Image.fromarray(indices).resize(size[::-1], Image.Resampling.NEAREST))[None]
+
 
 def _resized(mask: ClassMask, size: Size) -> np.ndarray:
-    return np.asarray(Image.fromarray(mask.indices()).resize(size[::-1], Image.Resampling.NEAREST))[None]
+    return _at_size(mask.indices(), size)
 
 
 def _stacked(masks: PixelCache, rows: Sequence[int]) -> Tensor:

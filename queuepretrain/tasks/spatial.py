@@ -1,16 +1,20 @@
-"""What the tasks that say where things are have in common: they follow each image's own shape."""
+"""What the tasks that say where things are have in common: they follow each image's own shape, or work on tiles."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from abc import abstractmethod
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Protocol, TypeVar
 
 import numpy as np
 
 from queuepretrain.config.finetuning import EncoderConfig
 from queuepretrain.data.annotations.geometry import Geometry, upright_size
+from queuepretrain.data.annotations.sets import Annotated
 from queuepretrain.data.images import ImageSource
 from queuepretrain.tasks.base import Prediction, Size, Targets, VisionTask, rounded
+from queuepretrain.tasks.tiles.choice import Measures, chosen_tile
+from queuepretrain.tasks.tiles.grid import Extent, Region, Tile, check_tile_count, tile_extent, tiles_to_cover
 
 if TYPE_CHECKING:
     from queuepretrain.data.tokenizer import Tokenizer
@@ -31,17 +35,55 @@ Target = TypeVar("Target", bound=OnImage)
 
 class SpatialTask(VisionTask[Target, Targets, Sizes, Prediction]):
     coarsest_cell = 1  # of the head, in cells of the encoder's feature map
+    takes_tiles = True
 
     def input_size(self, image: EncoderConfig, tower: ImageTower, targets: Sequence[Target]) -> Size:
-        step = tower.stride * self.coarsest_cell
-        if image.typed_size:
-            return rounded(image.typed_size, step)
-        typical = np.median([target.geometry.size[::-1] for target in targets], axis=0)
-        long_side = np.clip(typical.max(), SHORTEST_LONG_SIDE, LONGEST_LONG_SIDE)
-        return rounded(typical * long_side / typical.max(), step)
+        return rounded(_wanted_size(image, targets).tolist(), tower.stride * self.coarsest_cell)
 
     def given_with_targets(self, targets: Sequence[Target], tokenizer: Tokenizer | None) -> Sizes:
         return [target.geometry.size for target in targets]
 
     def given_with_images(self, images: Sequence[ImageSource], question: str, tokenizer: Tokenizer | None) -> Sizes:
         return [upright_size(image) for image in images]
+
+    # Tiles
+
+    def default_tile(self, image: EncoderConfig, targets: Sequence[Target]) -> int:
+        photo_side, input_side = _typical_size(targets).max(), _wanted_size(image, targets).max()
+        return chosen_tile(photo_side, input_side, lambda: self.measure(targets))
+
+    def samples(self, image: EncoderConfig, data: Annotated[Target]) -> int:
+        if not image.tile:
+            return len(data)
+        extent = tile_extent(image.tile, image.typed_size or (1, 1))
+        for file, target in zip(data.images, data.targets, strict=True):
+            check_tile_count(target.geometry.size, extent, file)
+        return sum(tiles_to_cover(target.geometry.size, extent) for target in data.targets)
+
+    @abstractmethod
+    def measure(self, targets: Sequence[Target]) -> Measures | None:
+        """None if there is no object to measure."""
+
+    @abstractmethod
+    def landmark(self, target: Target, chance: np.random.Generator) -> np.ndarray | None:
+        """The x and y of a point on one of its objects."""
+
+    @abstractmethod
+    def collate_windows(self, targets: Sequence[Target], windows: Sequence[Region], size: Size) -> Targets:
+        """What lies in each target's window, as `collate` gives it for an input of `size`."""
+
+    @abstractmethod
+    def join(self, pieces: Iterable[tuple[Tile, Prediction]], photo: Extent) -> Prediction:
+        """Each piece is in the pixels of its own window."""
+
+
+def _typical_size(targets: Sequence[OnImage]) -> np.ndarray:
+    return np.median([target.geometry.size[::-1] for target in targets], axis=0)
+
+
+def _wanted_size(image: EncoderConfig, targets: Sequence[OnImage]) -> np.ndarray:
+    """The input's height and width, before they are rounded to whole cells."""
+    if image.typed_size:
+        return np.array(image.typed_size)
+    seen = np.array([image.tile] * 2) if image.tile else _typical_size(targets)
+    return seen * np.clip(seen.max(), SHORTEST_LONG_SIDE, LONGEST_LONG_SIDE) / seen.max()

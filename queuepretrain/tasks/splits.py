@@ -80,6 +80,8 @@ def read_annotated_splits(config: FinetuneConfig) -> AnnotatedSplits:
     splits = replace(splits, before=trained_on(None if config.init == "random" else config.init))
     seen = seen_in(splits.before, splits.train.images + (splits.val.images if splits.val else []), splits.marks)
     if splits.val is None:
+        for other in data.unseen_by or []:
+            seen |= seen_in(trained_on(other), splits.train.images, splits.marks)
         return splits.holding_out(held_out(splits.marks, data.holdout, seen))
     if shared := splits.count_shared():
         splits.skips.note(f"{shared} validation images are also in the training set, which flatters the scores")

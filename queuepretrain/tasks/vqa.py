@@ -90,7 +90,7 @@ class QuestionAnswering(VisionTask[Question, "tuple[Questions, Tensor]", "Questi
     def truth(self, target: Question) -> int:
         return target.answer
 
-    def scorer(self, classes: Sequence[str]) -> AnswerScorer:
+    def scorer(self, classes: Sequence[str], min_score: float | None) -> AnswerScorer:
         from queuepretrain.metrics.vision import AnswerScorer
 
         return AnswerScorer(classes)

@@ -10,9 +10,9 @@ from queuepretrain.data.batching.augment import apply_views, random_views
 from queuepretrain.data.batching.loaders import StepLoader
 from queuepretrain.data.batching.pairs import Batch
 from queuepretrain.data.tokenizer import Tokenizer
-from queuepretrain.models.description import ImageDescription
+from queuepretrain.models.description import FinetunedDescription
 from queuepretrain.models.heads.base import VisionModel
-from queuepretrain.tasks.batches import AnnotatedBatches
+from queuepretrain.tasks.batches import batches_of, predictions_of
 from queuepretrain.tasks.choice import task_named
 from queuepretrain.tasks.splits import AnnotatedSplits
 from queuepretrain.training.data_module import CountingDataModule
@@ -23,14 +23,14 @@ from queuepretrain.training.ranks import from_all_ranks
 
 class AnnotatedDataModule(CountingDataModule):
     def __init__(
-        self, config: FinetuneConfig, splits: AnnotatedSplits, image: ImageDescription, tokenizer: Tokenizer | None
+        self, config: FinetuneConfig, splits: AnnotatedSplits, model: FinetunedDescription, tokenizer: Tokenizer | None
     ) -> None:
         super().__init__(splits.skips, config.data.workers, config.train)
-        self.train = AnnotatedBatches(splits.task, splits.train, image, tokenizer, config.data.cache_mb)
-        self.val = AnnotatedBatches(splits.task, splits.val, image, tokenizer, 0) if splits.val else None
+        self.train = batches_of(splits.task, splits.train, model, tokenizer, config.data.cache_mb)
+        self.val = batches_of(splits.task, splits.val, model, tokenizer, 0) if splits.val else None
 
     def train_dataloader(self) -> StepLoader:
-        return self.step_loader(self.train.of_step, len(self.train.data))
+        return self.step_loader(self.train.of_step, self.train.samples)
 
     def val_dataloader(self) -> Iterable[Batch]:
         if not self.val:
@@ -66,11 +66,11 @@ class FinetuneModule(Task):
         return loss
 
     def on_validation_epoch_start(self) -> None:
-        self._scorer = self.task.scorer(self.classes)
+        self._scorer = self.task.scorer(self.classes, min_score=None)
         self._has_scored = False
 
     def validation_step(self, batch: Batch, batch_idx: int) -> None:
-        predictions = self.network.predict(batch["pixels"], batch["given"]) if batch["truths"] else []
+        predictions = predictions_of(self.task, self.network, batch, self.loop.batch_size)
         for predicted, truths in from_all_ranks((predictions, batch["truths"])):
             if truths:
                 self._scorer.update(predicted, truths)

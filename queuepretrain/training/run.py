@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+VALIDATION = "validation.json"  # in a fine-tuned model's folder: its `step` and its `scores`
+
 
 @dataclass(frozen=True)
 class Run:
@@ -44,7 +46,9 @@ class Run:
 
     @property
     def metrics(self) -> dict[str, float]:
-        """The last validation's scores; empty if the run had no validation set."""
+        """The finished model's validation scores, or the latest so far; empty if the run had no validation set."""
+        with suppress(FileNotFoundError):
+            return json.loads((self.model / VALIDATION).read_bytes())["scores"]
         return self.last_scores(self.history())
 
     @staticmethod

@@ -1,11 +1,9 @@
 import numpy as np
 import pytest
-import torch
 
 from queuepretrain.metrics import bootstrap
 from queuepretrain.metrics.bootstrap import linked_clusters, paired_differences
 from queuepretrain.metrics.tallies import share_tally
-from queuepretrain.metrics.vision import MaskScorer
 
 
 def difference(ours, theirs, clusters):
@@ -45,11 +43,3 @@ def test_images_that_share_a_caption_at_any_remove_are_one_cluster():
     clusters = linked_clusters(np.array([[0, 4], [2, 5], [1, 4], [1, 5], [3, 6]]), 7)
     assert (clusters == clusters[0]).tolist() == [True, True, True, False, True, True, False]
     assert clusters[3] == clusters[6]
-
-
-def test_a_segmenters_tally_gives_torchmetrics_scores():
-    truths = np.random.default_rng(0).choice([0, 1, 2, 255], (6, 8, 8))
-    scorer = MaskScorer(["a", "b", "c", "only guessed", "nowhere"])
-    scorer.update(list(torch.randint(4, (6, 8, 8))), list(truths))
-    expected = scorer.compute()
-    assert scorer.tally().scores() == pytest.approx({name: expected[name] for name in ("miou", "pixel_accuracy")})

@@ -153,7 +153,7 @@ def test_questions_are_grouped_and_an_unknown_answer_is_the_worst(records, tmp_p
     )
 
 
-def test_segmenters_are_compared_and_a_detector_gets_a_report(finetuned, tmp_path):
+def test_segmenters_are_compared(finetuned, tmp_path):
     run, val = finetuned("segmentation")
     result = qp.evaluate(run, val, against=run, report=tmp_path / "r.html")
     assert result["against"]["difference"]["miou"] == {"value": 0, "low": 0, "high": 0, "verdict": "within noise"}
@@ -163,8 +163,33 @@ def test_segmenters_are_compared_and_a_detector_gets_a_report(finetuned, tmp_pat
     put(other / "model.json", json.dumps(described | {"classes": described["classes"][::-1]}))
     with pytest.raises(qp.UserError, match="same classes"):
         qp.evaluate(run, val, against=other)
-    result = qp.evaluate(*finetuned("detection"), report=tmp_path / "r.html")
-    assert f"map_50{result['map_50']:.4f}" in Page(tmp_path / "r.html").text
+
+
+def test_detectors_are_compared_grouped_and_their_mistakes_drawn(finetuned, tmp_path):
+    run, val = finetuned("detection")
+    coco = json.loads(val.read_text())
+    coco["images"] = [image | {"camera": "ab"[image["id"] < 8]} for image in coco["images"]]
+    other, data = shutil.copytree(run.model, tmp_path / "other"), put(tmp_path / "val.json", json.dumps(coco))
+    put(other / "model.json", json.dumps(json.loads((other / "model.json").read_text()) | {"min_score": 1}))
+    options = {"image_root": val.parent / "images"}
+    result = qp.evaluate(run, data, against=other, by="camera", report=tmp_path / "r.html", **options)
+    verdicts = {name: found["verdict"] for name, found in result["against"]["difference"].items()}
+    assert (verdicts["map"], verdicts["recall"]) == ("within noise", "better")
+    page = Page(tmp_path / "r.html")
+    assert f"map_50{result['map_50']:.4f}" in page.text and "(missed)" in page.text
+    assert page.source.count('class="drawn"') == 2 * page.source.count("<article>") > 0
+    part = {"images": coco["images"][:8], "annotations": [note for note in coco["annotations"] if note["image_id"] < 8]}
+    alone, group = qp.evaluate(run, put(data, json.dumps(coco | part)), **options), result["by"]["groups"]["b"]
+    assert [group[name] for name in ("images", "map", "f1")] == pytest.approx([8, alone["map"], alone["f1"]])
+
+
+def test_plain_scores_cost_no_search_for_mistakes_or_clusters(trained, finetuned, table, monkeypatch):
+    for name in ("retrieval._worst_queries", "labels.label_mistakes", "finetuned.FinetunedExam._explained"):
+        monkeypatch.delattr(f"queuepretrain.inference.evaluation.{name}")
+    monkeypatch.setattr("queuepretrain.inference.evaluation.retrieval.linked_clusters", lambda *_: 1 / 0)
+    assert "by" in qp.evaluate(trained, table, by="shelf")
+    assert "accuracy" in qp.evaluate(trained, table, label_column="ground")
+    assert "miou" in qp.evaluate(*finetuned("segmentation"))
 
 
 def test_mistakes_are_refused_before_any_model_is_loaded(trained, table, scenes, tmp_path, cli, monkeypatch):
@@ -189,8 +214,7 @@ def test_mistakes_are_refused_before_any_model_is_loaded(trained, table, scenes,
         (trained.path, table, ["--against", detector], "two of one task"),
         (trained.path, labels, ["--against", images_only], "compares images only"),
         (trained.path, labels, ["--against", UNTRAINED, "--templates", "a photo"], "needs {}"),
-        (detector, STORED / "boxes.json", ["--against", detector], "no interval for task=detection"),
-        (detector, STORED / "boxes.json", ["--by", "x"], "task=detection has neither"),
+        (detector, STORED / "boxes.json", ["--by", "x"], "no column 'x' to group by. Columns found: id, file_name"),
     ):
         code, out, err = cli("evaluate", run, data, *words)
         assert (code, out, message in err) == (2, "", True), err

@@ -15,6 +15,7 @@ from published_models import write_transformers_clip
 import queuepretrain as qp
 from queuepretrain.cli.main import split_settings
 from queuepretrain.cli.parser import build_parser
+from queuepretrain.commands.finetune import inits_in
 from queuepretrain.config import loader
 from queuepretrain.config.loader import parse_overrides, to_yaml
 
@@ -63,7 +64,9 @@ def test_every_documented_command_parses_and_every_link_resolves():
         arguments = build_parser().parse_args(words)
         if settings and words[0] != "submit":
             check = qp.finetune_config if words[0] == "finetune" else qp.pretrain_config
-            check(*filter(None, [getattr(arguments, "preset", None)]), **parse_overrides(settings))
+            given = parse_overrides(settings)
+            for start in [{"init": init} for init in inits_in(given.get("init"))] or [{}]:
+                check(*filter(None, [getattr(arguments, "preset", None)]), **given | start)
     for page in PAGES:
         for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text()):
             assert (page.parent / target).exists(), f"{page.name}: {target}"

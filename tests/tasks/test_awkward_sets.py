@@ -202,7 +202,7 @@ def test_spellings_of_one_label_are_one_class(tmp_path, labels, classes, targets
     ],
 )
 def test_several_labels_for_an_image_are_refused(tmp_path, labels, images):
-    with pytest.raises(UserError, match="several labels"):
+    with pytest.raises(UserError, match=r"several labels.*task=multilabel"):
         read("classification", label_table(tmp_path, labels, images))
 
 

@@ -163,7 +163,7 @@ def test_resuming_gives_the_unbroken_weights(trained, tmp_path, task, monkeypatc
     ("words", "message"),
     [
         (["init=random"], "task is required"),
-        (["task=pose", "init=random"], "'classification', 'detection', 'segmentation' or 'vqa'"),
+        (["task=pose", "init=random"], "'classification', 'multilabel', 'detection', 'segmentation' or 'vqa'"),
         (["task=detection", "init=random", "image.height=64"], "both image.height and image.width"),
         (["task=classification", "init=runs/absent"], "init=runs/absent"),
     ],

@@ -19,7 +19,7 @@ from PIL.PngImagePlugin import PngInfo
 
 import queuepretrain as qp
 from queuepretrain.data.images import ORIENTATION_TAG
-from queuepretrain.metrics.vision import BoxScorer
+from queuepretrain.metrics.boxes import BoxScorer, TrueBoxes
 from queuepretrain.tasks.splits import read_annotated_splits
 
 SMALL_VIT = {"depth": 1, "embed_dim": 8, "num_heads": 2, "patch_size": 8}
@@ -127,8 +127,9 @@ def test_perfect_predictions_of_1000_boxes_score_1():
     boxes, zeros = grid_of_boxes(1000), np.zeros(1000, np.int64)
     found = {"boxes": torch.from_numpy(boxes), "labels": torch.from_numpy(zeros), "scores": torch.rand(1000)}
     scorer = BoxScorer(["cell"])
-    scorer.update([found], [{"boxes": boxes, "labels": zeros, "iscrowd": zeros, "area": np.full(1000, 64.0)}])
-    assert scorer.compute() == {"map": 1, "map_50": 1, "map_75": 1, "per_class": {"cell": 1}}
+    scorer.update([found], [TrueBoxes(boxes, zeros, zeros > 0)])
+    assert scorer.compute().items() >= {"map": 1, "map_50": 1, "map_75": 1, "f1": 1}.items()
+    assert scorer.compute()["per_class"] == {"cell": 1}
 
 
 @pytest.mark.parametrize(("objects", "kept"), [(100, 100), (600, 1200)])
@@ -136,7 +137,7 @@ def test_a_detector_keeps_as_many_boxes_as_its_data_calls_for(tmp_path, objects,
     photo = layouts.Photo("a", np.zeros((400, 400, 3), np.uint8), [(0, box) for box in grid_of_boxes(objects)])
     image = photo.save(tmp_path / "set")
     write(image.with_suffix(".xml"), layouts.voc_of(photo))
-    settings = RANDOM | {"image.size": 192, "data.train": image.parent}
+    settings = RANDOM | {"image.size": 192, "image.tile": 0, "data.train": image.parent}
     model = qp.load(qp.finetune(task="detection", out=tmp_path / "run", **settings))
     with torch.no_grad():  # every anchor is sure of a small box of its own
         head = model.network.fcos.head

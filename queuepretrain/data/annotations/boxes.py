@@ -17,7 +17,6 @@ class Objects(NamedTuple):
     boxes: np.ndarray  # [n, 4]: left, top, right, bottom
     labels: np.ndarray
     iscrowd: np.ndarray
-    area: np.ndarray
     geometry: Geometry
 
     @property
@@ -52,7 +51,6 @@ def _objects(entry: MarkedImage, geometry: Geometry, names: ClassNames, skips: S
     sides = boxes[:, 2:] - boxes[:, :2]
     labels = np.array([names.index(item.name, entry.file) for item in entry.objects], np.int64)
     crowd = np.array([item.crowd for item in entry.objects], np.int64)
-    area = np.array([item.area or own for item, own in zip(entry.objects, sides.prod(1), strict=True)], np.float32)
     real = (sides > 0).all(1)
     skips.leave_out("boxes with no area inside their image", int((~real).sum()))
-    return Objects(boxes[real], labels[real], crowd[real], area[real], geometry)
+    return Objects(boxes[real], labels[real], crowd[real], geometry)

@@ -67,7 +67,7 @@ def refuse_several_labels(labels: Iterable[str], source: object) -> None:
     names = sorted(set(fold_labels(list(set(labels)))))
     if example := _a_list_among(names):
         raise UserError(
-            f"{source}: its cells hold several labels, such as '{example}', and an image can have only one. "
+            f"{source}: its cells hold several labels, such as '{example}', which needs `finetune task=multilabel`. "
             "If each cell is one class, list the classes in data.classes"
         )
 

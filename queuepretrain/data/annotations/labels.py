@@ -38,18 +38,25 @@ class Question(NamedTuple):
     answer: int  # UNKNOWN_ANSWER for one that the model cannot give
 
 
-def _read_parts(request: Request, columns: Sequence[tables.Column], read: Callable[[Source], Rows]) -> list[Rows]:
+def sources_of(request: Request, columns: Sequence[tables.Column]) -> list[Source]:
+    """The wanted part, and after it any validation part."""
     source = open_source(request.data, request.config, request.skips, columns)
     if request.wanted == "whole":
-        return [read(source)]
+        return [source]
     if request.wanted == "score":
-        return [read(part_to_score(source))]
+        return [part_to_score(source)]
     train, val = training_and_validation(source, request.wanted == "train and val")
-    parts = [read(train)]
-    if val and any(val.rows().cells.get("label", [])):
-        parts.append(read(val))
-    elif val:
-        request.skips.note("the part that would validate has no labels, and is not used")
+    return [train, val] if val else [train]
+
+
+def _read_parts(request: Request, columns: Sequence[tables.Column], read: Callable[[Source], Rows]) -> list[Rows]:
+    wanted, *others = sources_of(request, columns)
+    parts = [read(wanted)]
+    for val in others:
+        if any(val.rows().cells.get("label", [])):
+            parts.append(read(val))
+        else:
+            request.skips.note("the part that would validate has no labels, and is not used")
     return parts
 
 
@@ -90,7 +97,7 @@ def _check_one_label_each(part: Labelled, request: Request) -> None:
     if len(several) > max(1, MAX_SHARE_WITH_TWO_LABELS * len(labels_of)):
         raise UserError(
             f"{request.data}: {len(several)} images have several labels on rows of their own, as {several[0]} has, "
-            "and an image can have only one"
+            "which needs task=multilabel"
         )
     if several:
         request.skips.note(f"{len(several)} images have two different labels, as {several[0]} has")

@@ -33,9 +33,9 @@ HELD_BACK: tuple[Split, ...] = ("val", "test")
 ANNOTATION_SUFFIXES = (".txt", ".xml", ".json", ".jsonl", ".yaml", ".yml", ".csv", ".parquet", ".names", ".data")
 
 
-def read_listings(request: Request, masks: bool) -> list[Listing]:
+def read_listings(request: Request, masks: bool, tags: bool = False, fields: bool = False) -> list[Listing]:
     data, skips = request.data, request.skips
-    reading = Reading(request.config, skips, masks, request.space.classes)
+    reading = Reading(request.config, skips, masks, request.space.classes, tags, fields)
     found = recognise(data, reading)
     skips.found(found.layout)
     parts = found.parts

@@ -1,6 +1,6 @@
 """Objects and masks as their files give them. Every annotation layout is read into these."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple, TypedDict
 
 from queuepretrain.data.annotations.class_names import classes_among, joined_classes
@@ -35,6 +35,10 @@ class Marked(NamedTuple):
     def of_polygon(cls, name: str, polygon: Polygon) -> "Marked":
         return cls(name, box_around(polygon), outline=[polygon])
 
+    @classmethod
+    def of_whole_image(cls, name: str) -> "Marked":
+        return cls(name, [0, 0, 0, 0])
+
 
 class MarkedImage(NamedTuple):
     image: ImageFile
@@ -43,6 +47,7 @@ class MarkedImage(NamedTuple):
     frame: tuple[int, int] | None = None  # the image's width and height according to that file
     relative: bool = False  # coordinates are shares of the image's size
     mask: ImageFile | None = None
+    fields: Mapping[str, object] = {}  # a table's other columns, or the entries of COCO's record of the image
 
 
 class Listing(NamedTuple):

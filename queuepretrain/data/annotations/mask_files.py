@@ -15,6 +15,16 @@ from queuepretrain.errors import ImageError, UserError
 WHITE, CUT = 255, 128
 JPEG_NOISE = 32  # how far JPEG may move a flat area's value, or a grey pixel's channels apart
 MASKS_EXAMINED = 200
+PIXELS_AT_ONCE = 2**21
+
+
+def value_counts(mask: np.ndarray, length: int) -> np.ndarray:
+    """As np.bincount, which would first copy the whole mask at 8 bytes a pixel. Every value is below `length`."""
+    rows = max(1, PIXELS_AT_ONCE // max(1, mask.shape[1]))
+    counts = np.zeros(length, np.int64)
+    for top in range(0, len(mask), rows):
+        counts += np.bincount(mask[top : top + rows].ravel(), minlength=length)
+    return counts
 
 
 @dataclass(frozen=True)
@@ -83,7 +93,7 @@ class Census:
         self._with_greys: list[MaskFile] = []
         for mask in masks:
             values, is_jpeg = mask.read()
-            counts = np.bincount(values.ravel())
+            counts = value_counts(values, int(values.max()) + 1)
             self.pixels[: len(counts)] += counts
             present = np.flatnonzero(counts).tolist()
             for value in present:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from queuepretrain.config.data import ReadConfig
 from queuepretrain.config.names import TaskName
+from queuepretrain.data.annotations.tags.rows import tag_columns
 from queuepretrain.data.sources.labels import labelled_columns, question_columns
 from queuepretrain.data.tables import Column
 
@@ -17,6 +18,7 @@ class Needs(NamedTuple):
 
 NEEDS: dict[TaskName, Needs] = {
     "classification": Needs(labelled_columns, shard_roles=("label",)),
+    "multilabel": Needs(tag_columns, shard_roles=("label",)),
     "detection": Needs(),
     "segmentation": Needs(masks=True),
     "vqa": Needs(question_columns),

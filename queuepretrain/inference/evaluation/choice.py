@@ -1,6 +1,7 @@
 """The exam that fits a model and a data set, or two models and a data set."""
 
 from collections.abc import Sequence
+from itertools import zip_longest
 from typing import NamedTuple
 
 from queuepretrain.config.data import Data, ReadConfig
@@ -9,6 +10,7 @@ from queuepretrain.config.loader import validate
 from queuepretrain.errors import NoCaptionsError, UserError
 from queuepretrain.extras import require
 from queuepretrain.inference.evaluation.exam import Exam
+from queuepretrain.inference.evaluation.finetuned import FinetunedExam
 from queuepretrain.inference.evaluation.groups import NoGroupsError
 from queuepretrain.inference.evaluation.labels import ZeroShotExam
 from queuepretrain.inference.evaluation.retrieval import RetrievalExam
@@ -34,10 +36,8 @@ def exams_for(models: Sequence[tuple[str, Description]], asked: Asked) -> list[E
         return [_encoders_exam(encoders, asked)] * len(models)
     if compared:
         _check_comparable(*models)
-    from queuepretrain.inference.evaluation.finetuned import FinetunedExam  # torchmetrics is slow to import
-
     return [
-        FinetunedExam(model, asked.data, asked.config, asked.by, compared)
+        FinetunedExam.read(model, asked.data, asked.config, asked.by)
         if isinstance(model, FinetunedDescription)
         else ZeroShotExam(asked.data, asked.config, asked.by, asked.templates)
         for _, model in models
@@ -49,7 +49,7 @@ def _encoders_exam(encoders: list[DualEncoderDescription], asked: Asked) -> Exam
     if config.label_column or templates or encoders[0].images_only:
         return ZeroShotExam(data, config, by, templates)
     try:
-        exam = RetrievalExam(data, config, by, beams)
+        exam = RetrievalExam.read(data, config, by, beams)
     except NoCaptionsError as no_captions:
         try:
             return ZeroShotExam(data, config, by, templates)
@@ -70,11 +70,12 @@ def _check_comparable(first: tuple[str, Description], second: tuple[str, Descrip
             f"{name} is a {model.task} model and {other_name} is a {other.task} model: --against takes two of one "
             "task, or a classifier and a pretrained model"
         )
-    if _mask_classes(model) != _mask_classes(other):
+    if _averaged_classes(model) != _averaged_classes(other):
         raise UserError(f"{name} and {other_name} do not have the same classes, so their scores do not compare")
 
 
-def _mask_classes(model: Description) -> set[tuple[str, int]] | None:
-    if isinstance(model, FinetunedDescription) and model.mask_values is not None:
-        return set(zip(model.classes, model.mask_values, strict=True))
-    return None
+def _averaged_classes(model: Description) -> set[tuple[str, int | None]] | None:
+    """With their values in masks. None for a model that is scored by its accuracy."""
+    if not isinstance(model, FinetunedDescription) or model.task in ("classification", "vqa"):
+        return None
+    return set(zip_longest(model.classes, model.mask_values or []))

@@ -1,12 +1,15 @@
 """A data set that is ready to score a model, and what comes of scoring one. Q queries."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+from PIL import Image
 
 from queuepretrain.data.refs import ImageFile
+from queuepretrain.inference.drawing import Colour
 from queuepretrain.inference.loaded import LoadedModel
 from queuepretrain.metrics.tallies import Tally
 
@@ -21,18 +24,20 @@ class Item(NamedTuple):
     text: str
     image: ImageFile | None = None
     score: float | None = None
+    picture: Image.Image | None = None  # shown in the image's place, and larger
 
 
 class Miss(NamedTuple):
     number: int  # among the queries
     query: Item
-    right: Item | None = None
+    right: Sequence[Item] = ()
     found: Sequence[Item] = ()
 
 
 class Misses(NamedTuple):
     title: str
     worst: list[Miss]
+    legend: Mapping[str, Colour] = {}
 
 
 class Table(NamedTuple):
@@ -41,7 +46,27 @@ class Table(NamedTuple):
     rows: list[list[str]]
 
 
-Section = Misses | Table  # of a report
+class Confusion(NamedTuple):
+    note: str
+    rows: list[str]
+    columns: list[str]
+    counts: np.ndarray  # [rows, columns]
+    are_right: np.ndarray  # a flag for each count
+    as_shares: bool  # of its row, where the counts are too large to read
+    title: str = "Confusion matrix"
+
+
+Section = Misses | Table | Confusion  # of a report
+
+
+class Detail(NamedTuple):
+    """What is wanted beside the scores."""
+
+    queries: bool  # for groups, comparisons and the ranks in a report
+    mistakes: bool  # a report's sections
+
+
+EVERYTHING = Detail(queries=True, mistakes=True)
 
 
 @dataclass(frozen=True)
@@ -51,14 +76,19 @@ class Queries:
     tally: Tally
     scored: np.ndarray  # a flag for each row: its image could be read
     of_row: np.ndarray  # [scored rows, 1 or 2]: the queries that each gives
-    clusters: np.ndarray  # [Q]: queries with one number are not independent
+    find_clusters: Callable[[], np.ndarray]  # only a comparison needs them
     ranks: np.ndarray | None = None  # [Q]: of the right answer, from 1
 
     @classmethod
     def one_a_row(
-        cls, tally: Tally, scored: np.ndarray, image_ids: np.ndarray, ranks: np.ndarray | None = None
+        cls, tally: Tally, scored: np.ndarray, image_ids: Callable[[], np.ndarray], ranks: np.ndarray | None = None
     ) -> "Queries":
-        return cls(tally, scored, np.arange(scored.sum())[:, None], image_ids[scored], ranks)
+        return cls(tally, scored, np.arange(scored.sum())[:, None], lambda: image_ids()[scored], ranks)
+
+    @cached_property
+    def clusters(self) -> np.ndarray:
+        """[Q]: queries with one number are not independent."""
+        return self.find_clusters()
 
     def in_groups(self, groups: Groups) -> Groups:
         """Each group's queries. One with no readable image is left out."""
@@ -72,7 +102,7 @@ class Outcome:
     """It holds no model and no vectors."""
 
     scores: dict[str, Any]
-    queries: Queries | None = None  # None for scores that are not sums over queries
+    queries: Queries | None = None  # None if they are not wanted, or the scores do not follow from them
     sections: list[Section] = field(default_factory=list)
 
 
@@ -81,7 +111,7 @@ class Exam(Protocol):
 
     groups: Groups | None
 
-    def score(self, model: LoadedModel) -> Outcome: ...
+    def score(self, model: LoadedModel, detail: Detail = EVERYTHING) -> Outcome: ...
 
 
 def worst_first(ranks: np.ndarray, ties: np.ndarray | None = None) -> list[int]:

@@ -12,7 +12,19 @@ from queuepretrain.data.skips import Skips
 from queuepretrain.data.sources.labels import labelled_columns, single_labels
 from queuepretrain.errors import UserError
 from queuepretrain.inference.embedder import Embedder, encode_readable
-from queuepretrain.inference.evaluation.exam import FOUND_SHOWN, Item, Miss, Misses, Outcome, Queries, worst_first
+from queuepretrain.inference.evaluation.confusion import confusion_of
+from queuepretrain.inference.evaluation.exam import (
+    EVERYTHING,
+    FOUND_SHOWN,
+    Detail,
+    Item,
+    Miss,
+    Misses,
+    Outcome,
+    Queries,
+    Section,
+    worst_first,
+)
 from queuepretrain.inference.evaluation.groups import read_groups, source_to_score
 from queuepretrain.inference.loaded import LoadedModel
 from queuepretrain.inference.zero_shot import check_templates, class_vectors
@@ -35,7 +47,7 @@ class ZeroShotExam:
         self.skips.total += len(self.images) + self.skips.count
         self.skips.report(f"{len(self.images)} images", f"{len(self.names)} classes")
 
-    def score(self, model: LoadedModel) -> Outcome:
+    def score(self, model: LoadedModel, detail: Detail = EVERYTHING) -> Outcome:
         assert isinstance(model, Embedder)
         vectors, readable = encode_readable(model, self.images, self.skips)
         scored, image_ids = readable.numpy(), distinct(self.images)[1]
@@ -47,15 +59,19 @@ class ZeroShotExam:
         if not model.reads_text:
             return Outcome(scores)
         likeness, rows = vectors @ class_vectors(model, self.names, self.templates).T, np.flatnonzero(scored)
-        ranks, misses = worst_labels(likeness, truths, self.names, lambda query: Item("", self.images[rows[query]]))
-        queries = Queries.one_a_row(label_tally(likeness, truths), scored, image_ids, ranks)
-        return Outcome(classification_scores(likeness, truths, self.names) | scores, queries, [misses])
+        queries, sections = None, []
+        if detail.queries:
+            ranks = label_ranks(likeness, truths).numpy()
+            queries = Queries.one_a_row(label_tally(likeness, truths), scored, lambda: image_ids, ranks)
+        if detail.mistakes:
+            sections = label_mistakes(likeness, truths, self.names, lambda query: Item("", self.images[rows[query]]))
+        return Outcome(classification_scores(likeness, truths, self.names) | scores, queries, sections)
 
 
-def worst_labels(
+def label_mistakes(
     scores: Tensor, truths: Tensor, names: Sequence[str], query_item: Callable[[int], Item]
-) -> tuple[np.ndarray, Misses]:
-    """Each query's rank, and the worst. `scores` [Q, classes]; a truth of -1 is an answer that the model lacks."""
+) -> list[Section]:
+    """`scores` [Q, classes]; a truth of -1 is an answer that the model lacks."""
     ranks, misses = label_ranks(scores, truths).numpy(), []
     margins = (scores.amax(1) - scores.gather(1, truths.clamp(min=0)[:, None])[:, 0]).numpy()
     for query in worst_first(ranks, margins):
@@ -63,5 +79,8 @@ def worst_labels(
         right = Item(names[truth], score=float(row[truth])) if truth >= 0 else Item("(one that training never saw)")
         ahead = [at for at in row.argsort(descending=True, stable=True).tolist() if at != truth]
         found = [Item(names[at], score=float(row[at])) for at in ahead[: int(min(FOUND_SHOWN, ranks[query] - 1))]]
-        misses.append(Miss(query, query_item(query), right, found))
-    return ranks, Misses("Worst mistakes", misses)
+        misses.append(Miss(query, query_item(query), [right], found))
+    known = truths.where(truths >= 0, len(names)).numpy()
+    guesses = scores.argmax(1).masked_fill(scores.isnan().any(1), len(names)).numpy()
+    confusion = confusion_of(known, guesses, names, "images", nothing=("(never seen)", "(no answer)"))
+    return [confusion, Misses("Worst mistakes", misses)]

@@ -8,17 +8,19 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
 from queuepretrain.data.clips import preview
 from queuepretrain.data.refs import ImageFile
 from queuepretrain.errors import ImageError, UserError
 from queuepretrain.files import write_text
-from queuepretrain.inference.evaluation.exam import Item, Miss, Misses, Outcome, Section, Table
+from queuepretrain.inference.evaluation.exam import Confusion, Item, Miss, Misses, Outcome, Section, Table
 from queuepretrain.inference.evaluation.tables import Result, score_tables, verdict_sentence
 from queuepretrain.inference.wording import one_line
 
 THUMBNAIL, JPEG_QUALITY = 160, 75
-LONGEST_TEXT, MOST_ROWS = 300, 200
+LONGEST_TEXT, LONGEST_NAME, MOST_ROWS = 300, 30, 200
+RIGHT_RGB, WRONG_RGB = "26 152 80", "215 48 39"
 
 # A file that begins so is a report, and may be replaced.
 MARK = """<!doctype html>
@@ -58,6 +60,12 @@ img { display: block; width: 6.5rem; height: 6.5rem; object-fit: contain; backgr
 .query figure { width: 9rem; font-size: .9rem }
 .query img { width: 9rem; height: 9rem }
 .right img { outline: 2px solid var(--right); outline-offset: -2px }
+article > :has(.drawn) { flex: 1 1 18rem }
+.drawn, .drawn img { width: 100%; height: auto; max-height: 30rem; outline: none; font-size: .9rem }
+.matrix td { min-width: 1.6rem; padding: .25rem .3rem; border: 1px solid var(--line); text-align: center }
+.matrix thead th { padding: .4rem 0; font-weight: 400; text-align: center; vertical-align: bottom }
+.matrix thead bdi { writing-mode: vertical-rl; rotate: 180deg; display: inline-block }
+.legend span { display: inline-block; margin: 0 .8rem .2rem 0; padding-left: .3rem; border-left: 1.2rem solid }
 </style>
 """
 
@@ -102,9 +110,15 @@ def _section(section: Section, ranks: Sequence[np.ndarray]) -> Iterator[str]:
     match section:
         case Table():
             yield from _table(section)
+        case Confusion():
+            yield from _matrix(section)
         case Misses(worst=[]):
             yield '<p class="note">None: every one was answered rightly.</p>'
         case Misses():
+            keys = [
+                f'<span style="border-color: rgb{rgb}">{_name(name)}</span>' for name, rgb in section.legend.items()
+            ]
+            yield f'<p class="legend">{"".join(keys)}</p>' if keys else ""
             yield from (_miss(miss, [one[miss.number] for one in ranks]) for miss in section.worst)
 
 
@@ -118,15 +132,30 @@ def _table(table: Table) -> Iterator[str]:
         yield f'<p class="note">The first {MOST_ROWS} of {len(table.rows)}. <code>--json</code> has them all.</p>'
 
 
+def _matrix(confusion: Confusion) -> Iterator[str]:
+    """A cell's shade is its share of its row."""
+    yield f'<p class="note">{_text(confusion.note)}{" The figures are in %." * confusion.as_shares}</p>'
+    yield '<div class="wide"><table class="matrix"><thead><tr><th></th>'
+    yield "".join(f"<th>{_name(name)}</th>" for name in confusion.columns) + "</tr></thead><tbody>"
+    for name, counts, are_right in zip(confusion.rows, confusion.counts, confusion.are_right, strict=True):
+        cells = []
+        for count, share, is_right in zip(counts, counts / counts.sum(), are_right, strict=True):
+            figure = (f"{100 * share:.0f}" if share > 0.005 else "·") if confusion.as_shares else count
+            shade = f"rgb({RIGHT_RGB if is_right else WRONG_RGB} / {0.7 * share**0.5:.2f})"
+            cells.append(f'<td style="background: {shade}">{figure}</td>' if count else "<td></td>")
+        yield f"<tr><th>{_name(name)}</th>{''.join(cells)}</tr>"
+    yield "</tbody></table></div>"
+
+
 def _miss(miss: Miss, ranks: Sequence[float]) -> str:
     """`ranks`: this model's, and the other's if there is one."""
     places = [f"rank {rank:.0f}" if np.isfinite(rank) else "no rank" for rank in ranks]
-    title = f"Query: its right answer has {', and with the other model '.join(places)}" if places else "Image"
-    parts = [f"<h3>{title}</h3>", _part("query", "", [miss.query])]
+    parts = [f"<h3>Query: its right answer has {', and with the other model '.join(places)}</h3>"] if places else []
+    parts.append(_part("query", "", [miss.query]))
     if miss.right:
-        parts.append(_part("right", "Right", [miss.right]))
+        parts.append(_part("right", "Right", miss.right))
     if miss.found:
-        parts.append(_part("found", "Found instead", miss.found))
+        parts.append(_part("found", "Found instead" if places else "Found", miss.found))
     return f"<article>{''.join(parts)}</article>"
 
 
@@ -141,19 +170,28 @@ def _item(item: Item) -> str:
         return f"<p>{score}<bdi>{_text(item.text)}</bdi></p>"
     name = _text(os.path.basename(str(item.image)))
     words = f"{score}<bdi>{_text(item.text, LONGEST_TEXT // 3)}</bdi> <small>{name}</small>"
-    return f'<figure><img src="{_thumbnail(item.image)}" alt="{name}"><figcaption>{words}</figcaption></figure>'
+    kind, source = (' class="drawn"', _as_url(item.picture)) if item.picture else ("", _thumbnail(item.image))
+    return f'<figure{kind}><img src="{source}" alt="{name}"><figcaption>{words}</figcaption></figure>'
 
 
 def _thumbnail(image: ImageFile) -> str:
-    file = io.BytesIO()
     try:
         picture = preview(image, THUMBNAIL)
     except ImageError:  # it was there when it was scored, and the scores are still worth having
         return "data:,"
     picture.thumbnail((THUMBNAIL, THUMBNAIL))
+    return _as_url(picture)
+
+
+def _as_url(picture: Image.Image) -> str:
+    file = io.BytesIO()
     picture.info.clear()  # a photo's comment or colour profile can be larger than its thumbnail
     picture.save(file, "jpeg", quality=JPEG_QUALITY)
     return f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
+
+
+def _name(name: str) -> str:
+    return f"<bdi>{_text(name, LONGEST_NAME)}</bdi>"
 
 
 def _text(text: str, longest: int = LONGEST_TEXT) -> str:

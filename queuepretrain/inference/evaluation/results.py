@@ -34,11 +34,11 @@ def group_scores(groups: Groups, ours: Outcome, theirs: Outcome | None) -> dict[
 def _differences(ours: Queries, theirs: Queries, members: np.ndarray | slice = slice(None)) -> dict[str, Any]:
     clusters = ours.clusters[members]
     found = paired_differences(ours.tally.select(members), theirs.tally.select(members), clusters)
-    described = {name: _described(difference) for name, difference in found.items()}
+    described = {name: described_difference(difference) for name, difference in found.items()}
     return {"difference": described, "samples": int(effective_samples(clusters))}
 
 
-def _described(difference: Difference) -> dict[str, Any]:
+def described_difference(difference: Difference) -> dict[str, Any]:
     if difference.interval is None:
         return {"value": difference.value, "low": None, "high": None, "verdict": TOO_FEW}
     low, high = difference.interval

@@ -2,7 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Callable
-from typing import NamedTuple
+from functools import partial
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -14,7 +15,10 @@ from queuepretrain.data.skips import Skips
 from queuepretrain.data.sources.captions import captioned_columns, pairs_of
 from queuepretrain.inference.embedder import Embedder, encode_readable
 from queuepretrain.inference.evaluation.exam import (
+    EVERYTHING,
     FOUND_SHOWN,
+    Detail,
+    Groups,
     Item,
     Miss,
     Misses,
@@ -32,15 +36,25 @@ from queuepretrain.metrics.tallies import recall_tally
 
 
 class RetrievalExam:
-    def __init__(self, data: Data, config: ReadConfig, by: str | None, beams: int | None) -> None:
-        self.skips, self.generation = Skips(config.max_skipped), {"beams": beams} if beams else {}
-        source = source_to_score(data, config, self.skips, captioned_columns(config), by)
-        self.pairs = pairs = pairs_of(source)
-        self.groups = read_groups(source, by)
-        gallery = f"the gallery has {len(pairs.images)} images and {len(pairs.texts)} captions"
-        self.skips.report(f"{len(pairs)} pairs", gallery)
+    def __init__(self, pairs: Pairs, skips: Skips, groups: Groups | None = None, beams: int | None = None) -> None:
+        self.pairs, self.skips, self.groups = pairs, skips, groups
+        self.generation = {"beams": beams} if beams else {}
 
-    def score(self, model: LoadedModel) -> Outcome:
+    @classmethod
+    def read(cls, data: Data, config: ReadConfig, by: str | None, beams: int | None) -> Self:
+        skips = Skips(config.max_skipped)
+        source = source_to_score(data, config, skips, captioned_columns(config), by)
+        pairs, groups = pairs_of(source), read_groups(source, by)
+        gallery = f"the gallery has {len(pairs.images)} images and {len(pairs.texts)} captions"
+        skips.report(f"{len(pairs)} pairs", gallery)
+        return cls(pairs, skips, groups, beams)
+
+    @classmethod
+    def of_pairs(cls, pairs: Pairs) -> Self:
+        """Of a set that has been read already, such as a run's held-out slice."""
+        return cls(pairs, Skips(quiet=True, total=len(pairs.images)))
+
+    def score(self, model: LoadedModel, detail: Detail = EVERYTHING) -> Outcome:
         assert isinstance(model, Embedder)
         pairs = self.pairs
         images, readable = encode_readable(model, pairs.images, self.skips)
@@ -56,8 +70,8 @@ class RetrievalExam:
         tally = recall_tally(image_ranks.numpy(), text_ranks.numpy())
         of_row = pairs.rows + np.array([0, len(images)])  # the texts are numbered after the images
         ranks = torch.cat([image_ranks, text_ranks]).numpy()
-        queries = Queries(tally, scored, of_row, linked_clusters(of_row, len(ranks)), ranks)
-        sections = _worst_queries(pairs, images, texts, ranks)
+        queries = Queries(tally, scored, of_row, partial(linked_clusters, of_row, len(ranks)), ranks)
+        sections = _worst_queries(pairs, images, texts, ranks) if detail.mistakes else []
         return Outcome(scores | tally.size() | {"skipped_images": self.skips.count}, queries, sections)
 
     def _caption_scores(self, model: Embedder, pairs: Pairs) -> dict[str, float]:
@@ -97,5 +111,5 @@ def _misses(asking: _Side, answering: _Side, all_ranks: np.ndarray) -> list[Miss
         is_right = np.isin(order, rights)
         shown = [order[is_right][0], *order[~is_right][: int(min(FOUND_SHOWN, ranks[query] - 1))]]
         right, *found = (answering.item(at)._replace(score=float(scores[at])) for at in shown)
-        misses.append(Miss(asking.first_query + query, asking.item(query), right, found))
+        misses.append(Miss(asking.first_query + query, asking.item(query), [right], found))
     return misses

@@ -35,6 +35,20 @@ def score_tables(result: Result) -> list[Table]:
     return tables
 
 
+def starts_table(comparison: Result) -> Table:
+    """Of `compare_inits`."""
+    main, rows = comparison["score"], []
+    for start in comparison["starts"]:
+        score = _number(main, start["scores"][main])
+        if start["spread"] is not None:
+            score += f" ± {_number(main, start['spread'])}"
+        gap = start["difference"]
+        against = [_number(main, gap["value"], "+"), _interval(main, gap), gap["verdict"]] if gap else ["", "", ""]
+        rows.append([start["init"], start["encoder"], score, *against])
+    header = ["init", "encoder", main, "from the first", *COMPARED[-2:]]
+    return Table(f"On {comparison['images']} validation images", header, rows)
+
+
 def _overall(result: Result) -> Table:
     names = [name for name, value in result.items() if isinstance(value, int | float)]
     if "against" not in result:

@@ -33,3 +33,17 @@ class Classifier(VisionModel[Tensor, None, Tensor]):
 
     def predict(self, pixels: Tensor, given: None) -> list[Tensor]:
         return list(self(pixels).float().softmax(1).cpu())
+
+
+class Tagger(Classifier):
+    """Each class has a chance of its own. Targets are flags [B, classes]."""
+
+    def start_at(self, shares: Tensor) -> None:
+        """From each class's share of the images, so that the first steps need not learn that most labels are absent."""
+        self.linear.bias.data.copy_(shares.logit(1e-4))
+
+    def loss(self, pixels: Tensor, targets: Tensor) -> Tensor:
+        return functional.binary_cross_entropy_with_logits(self(pixels).float(), targets, reduction="sum") / len(pixels)
+
+    def predict(self, pixels: Tensor, given: None) -> list[Tensor]:
+        return list(self(pixels).float().sigmoid().cpu())

@@ -80,3 +80,9 @@ class Detector(VisionModel[list[Boxes], Sizes, Boxes]):
                 {"boxes": boxes[kept].cpu() * scale, "scores": best[kept].cpu(), "labels": labels[kept].cpu()}
             )
         return results
+
+
+def without_repeats(found: Boxes) -> Boxes:
+    """Best first, and only the best of those of one class that overlap much."""
+    kept = batched_nms(found["boxes"], found["scores"], found["labels"], NMS_IOU)
+    return {key: values[kept] for key, values in found.items()}

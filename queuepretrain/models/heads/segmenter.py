@@ -10,6 +10,8 @@ from queuepretrain.config.finetuning import IGNORED
 from queuepretrain.models.heads.base import Sizes, VisionModel
 from queuepretrain.models.towers.image import ImageTower
 
+SCORES_AT_ONCE = 2**21
+
 
 class Segmenter(VisionModel[Tensor, Sizes, Tensor]):
     """The encoder says what is where on a coarse grid, and two convolutions on the pixels say where it ends."""
@@ -45,18 +47,21 @@ class Segmenter(VisionModel[Tensor, Sizes, Tensor]):
 
 
 def _likeliest(logits: Tensor, size: tuple[int, int]) -> Tensor:
-    """uint8 [height, width]. Only classes that win somewhere nearby are enlarged, a few at a time."""
+    """uint8 [height, width]. Only classes that win somewhere nearby are enlarged, a band of rows at a time."""
+    (width, height), last_row = size, logits.shape[1] - 1
     candidates = logits.topk(2, dim=0).indices.unique()
-    best = winner = None
-    for group in candidates.split(max(1, 2**25 // (size[0] * size[1]))):
-        enlarged = _resize(logits[None, group].contiguous(memory_format=torch.channels_last), size[::-1])
-        score, place = enlarged[0].permute(1, 2, 0).max(2)
-        if best is None or winner is None:
-            best, winner = score, group[place]
-        else:
-            best, winner = torch.maximum(best, score), torch.where(score > best, group[place], winner)
-    assert winner is not None
-    return winner.byte()
+    logits, classes = logits[None, candidates].contiguous(memory_format=torch.channels_last), candidates.byte()
+    # Where each row of the mask lies among those of the logits, as in bilinear resizing.
+    places = ((torch.arange(height) + 0.5) * (logits.shape[2] / height) - 0.5).clamp(0, last_row)
+    mask, rows = classes.new_empty(height, width), max(1, SCORES_AT_ONCE // (width * len(classes)))
+    for band, own in zip(mask.split(rows), places.split(rows), strict=True):
+        first, last = int(own[0]), min(int(own[-1]) + 1, last_row)
+        widened = _resize(logits[:, :, first : last + 1], (last + 1 - first, width))[0].permute(1, 2, 0)
+        own = own.to(logits.device) - first
+        above, below = own.long(), (own.long() + 1).clamp(max=last - first)
+        scores = widened.index_select(0, above).lerp_(widened.index_select(0, below), own.frac()[:, None, None])
+        band.copy_(classes[scores.max(2).indices])
+    return mask
 
 
 def _convolution(inputs: int, outputs: int, kernel: int, stride: int = 1) -> nn.Module:

@@ -76,7 +76,8 @@ def questions(options: argparse.Namespace) -> None:
     for _, question, answer in rows["train"]:
         answers[question][answer] += 1
     blind = fmean(answer == max(answers[q], key=answers[q].get, default="") for _, q, answer in rows["val"])
-    run = qp.finetune(task="vqa", init=options.run, data=tables, train={"epochs": 1}, out=options.work / "vqa")
+    loop = {"epochs": 1, "keep": "last"}  # val only reports
+    run = qp.finetune(task="vqa", init=options.run, data=tables, train=loop, out=options.work / "vqa")
     scores = {"task=vqa": run.metrics["accuracy"], "each question's commonest answer": blind}
     print_table(["answers", "accuracy"], ([name, f"{score:.3f}"] for name, score in scores.items()))
 
@@ -101,7 +102,7 @@ def clips(options: argparse.Namespace) -> None:
         run = qp.pretrain("coca_micro", **settings, out=options.work / f"clips{frames}")
         written = qp.load(run).caption([path for path, _, _ in truths])
         named = fmean(text.endswith(way) for text, (_, _, way) in zip(written, truths, strict=True))
-        settings["train.steps"] = 300
+        settings |= {"train.steps": 300, "train.keep": "last"}
         tuned = qp.finetune(task="classification", init=run, **settings, out=options.work / f"clips{frames}-classes")
         results.append(
             [frames, f"{run.metrics['mean_recall']:.1f}", f"{named:.2f}", f"{tuned.metrics['accuracy']:.2f}"]

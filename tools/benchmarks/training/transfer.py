@@ -48,6 +48,7 @@ def measure(options: argparse.Namespace) -> None:
         (task, score, train, val, settings), out = sets[name], options.work / f"{name}-{start}-{seed}"
         init = [f"init={options.sweep / STARTS[start].format(seed)}"] if STARTS[start] else RANDOM_MICRO
         words = [f"task={task}", f"data.train={train}", f"data.val={val}", f"out={out}", f"train.seed={seed}"]
+        words.append("train.keep=last")  # val only reports
         timed([*OURS, "finetune", *init, *words, *settings.split(), *options.set], ONE_CORE)
         return qp.Run(out).metrics[score]
 

@@ -26,6 +26,8 @@ class Reading(NamedTuple):
     skips: Skips
     masks: bool  # whether masks are wanted, or boxes
     classes: list[str] | None = None  # for a layout that has numbers and no names
+    tags: bool = False  # whether the labels of a whole image count too, as objects with no extent
+    fields: bool = False  # whether what else the set says of each image is wanted
 
 
 Part = Callable[[Skips], Listing]

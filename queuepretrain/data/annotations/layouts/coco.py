@@ -114,7 +114,9 @@ def _read(file: Path, reading: Reading, skips: Skips) -> Listing:
         skips.note(f"{file.name}: objects with iscrowd=1 are read as ordinary ones, since CVAT marks every mask so")
         objects.update({key: [item._replace(crowd=False) for item in items] for key, items in objects.items()})
     images = [
-        MarkedImage(path, f"{file} ({entry['file_name']})", objects[key], frames[key])
+        MarkedImage(
+            path, f"{file} ({entry['file_name']})", objects[key], frames[key], fields=entry if reading.fields else {}
+        )
         for path, (key, entry) in zip(paths, entries.items(), strict=True)
     ]
     return Listing(images, list(dict.fromkeys(names.values())))

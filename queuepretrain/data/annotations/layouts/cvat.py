@@ -65,14 +65,14 @@ def _read(
         where = f"{file} ({element.get('name')})"
         try:
             frame = frame_of(element.get("width"), element.get("height"))
-            shapes = [_object(shape, frame, reading.masks, skips) for shape in element]
+            shapes = [_object(shape, frame, reading, skips) for shape in element]
         except (KeyError, ValueError, OverflowError) as error:
             raise UserError(f"{where} has a shape that is not whole: {error!r}") from None
         images.append(MarkedImage(path, where, [shape for shape in shapes if shape], frame))
     return Listing(images, list(dict.fromkeys(classes)) or None)
 
 
-def _object(shape: ElementTree.Element, frame: tuple[int, int] | None, masks: bool, skips: Skips) -> Marked | None:
+def _object(shape: ElementTree.Element, frame: tuple[int, int] | None, reading: Reading, skips: Skips) -> Marked | None:
     fields, name = shape.attrib, shape.get("label", "").strip()
     degrees = float(shape.get("rotation", 0))
     match shape.tag:
@@ -91,8 +91,10 @@ def _object(shape: ElementTree.Element, frame: tuple[int, int] | None, masks: bo
         case "mask":
             left, top, width, height = (round(float(fields[key])) for key in ("left", "top", "width", "height"))
             box = (left, top, left + width, top + height)
-            outline = _run_lengths(fields["rle"], box, frame) if masks and frame else None
+            outline = _run_lengths(fields["rle"], box, frame) if reading.masks and frame else None
             return Marked(name, list(map(float, box)), outline=outline)
+        case "tag" if reading.tags:
+            return Marked.of_whole_image(name)
     skips.leave_out(f"CVAT shapes of the kind '{shape.tag}'")
     return None
 

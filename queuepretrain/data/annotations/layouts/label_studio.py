@@ -36,13 +36,13 @@ def _read(file: Path, reading: Reading, skips: Skips) -> Listing:
                 continue
             skips.leave_out("earlier annotations of an image", len(done) - 1)
             name = _image_name(task["data"])
-            shapes = [_object(result, reading.masks, skips) for result in done[-1]["result"]]
+            shapes = [shape for result in done[-1]["result"] for shape in _objects(result, reading, skips)]
         except BROKEN as error:
             raise UserError(f"{file}, task {place}, is not a whole Label Studio task: {error!r}") from None
         base = Path(name).name
         # An upload gets a random prefix, as in 8f3a1c2e-photo.jpg.
         image = index.find(name) or index.find(base.partition("-")[2]) or str(root / base)
-        images.append(MarkedImage(image, f"{file} ({base})", [shape for shape in shapes if shape], relative=True))
+        images.append(MarkedImage(image, f"{file} ({base})", shapes, relative=True, fields=task["data"]))
     return Listing(images)
 
 
@@ -53,19 +53,21 @@ def _image_name(data: dict[str, Any]) -> str:
     raise ValueError("its data names no image")
 
 
-def _object(result: dict[str, Any], masks: bool, skips: Skips) -> Marked | None:
+def _objects(result: dict[str, Any], reading: Reading, skips: Skips) -> list[Marked]:
     kind, value = result["type"], result.get("value")
+    if kind == "choices" and reading.tags:
+        return [Marked.of_whole_image(str(name).strip()) for name in result["value"][kind]]
     if kind == "brushlabels":
         raise UserError("Label Studio's brush strokes are not read: export them as COCO, or as a mask for each image")
     if kind not in ("rectanglelabels", "polygonlabels") or not (value and value[kind]):
         skips.leave_out(f"Label Studio results of the kind '{kind}'")
-        return None
+        return []
     name = str(value[kind][0]).strip()
     if kind == "polygonlabels":
-        return Marked.of_polygon(name, (np.array(value["points"], float).reshape(-1, 2) / 100).ravel().tolist())
+        return [Marked.of_polygon(name, (np.array(value["points"], float).reshape(-1, 2) / 100).ravel().tolist())]
     # A rectangle turns about its first corner, in pixels.
     size = np.array([result.get("original_width") or 1, result.get("original_height") or 1], float)
     corner, sides = np.array([[value["x"], value["y"]], [value["width"], value["height"]]], float) * size / 100
     corners = corner + sides * np.array([[0, 0], [1, 0], [1, 1], [0, 1]])
     points = np.reshape(turned(corners, corner, float(value.get("rotation") or 0)), (-1, 2)) / size
-    return Marked.of_polygon(name, points.ravel().tolist())._replace(outline=None)
+    return [Marked.of_polygon(name, points.ravel().tolist())._replace(outline=None)]

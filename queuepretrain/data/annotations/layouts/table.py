@@ -13,6 +13,7 @@ from queuepretrain.data.annotations.marks import Listing, Marked, MarkedImage
 from queuepretrain.data.skips import Skips
 from queuepretrain.data.sources.base import Source
 from queuepretrain.data.sources.recognise import open_source
+from queuepretrain.data.tables.columns import EVERY_OTHER
 from queuepretrain.data.tables.parquet import LABEL_KEYS
 from queuepretrain.errors import UserError
 
@@ -44,21 +45,21 @@ def _columns(reading: Reading) -> list[tables.Column]:
         target = tables.Column("label", MASK_COLUMNS, chosen, kind="image")
     else:
         target = tables.Column("label", ("objects", "annotations"), chosen, kind="raw")
-    return [tables.image_column(reading.config.image_column), target]
+    return [tables.image_column(reading.config.image_column), target, *([EVERY_OTHER] if reading.fields else [])]
 
 
 def _read(source: Source, reading: Reading, skips: Skips) -> Listing:
     rows, masks, images = source.rows(), reading.masks, []
-    classes = rows.classes or reading.classes
+    classes, columns = rows.classes or reading.classes, rows.columns
     for number, (image, cell) in enumerate(zip(rows.images or [], rows.cells["label"], strict=True), 1):
-        where = f"{source}, row {number}"
+        where, fields = f"{source}, row {number}", {name: cells[number - 1] for name, cells in columns.items()}
         if not image or (masks and not cell):
             skips.leave_out("rows with no image or no mask")
         elif masks:
-            images.append(MarkedImage(image, where, mask=cell))
+            images.append(MarkedImage(image, where, mask=cell, fields=fields))
         else:
             try:
-                images.append(MarkedImage(image, where, _objects(cell, classes)))
+                images.append(MarkedImage(image, where, _objects(cell, classes), fields=fields))
             except BROKEN:
                 raise UserError(f"{where}: `objects` must hold a `bbox` and a `category` for each object") from None
     names = {item.name for image in images for item in image.objects}
