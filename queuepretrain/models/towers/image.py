@@ -2,7 +2,6 @@
 
 from typing import Any, Self
 
-import timm
 import torch
 from timm.models import group_parameters
 from torch import Tensor, nn
@@ -12,7 +11,8 @@ from queuepretrain.config.pretraining import ImageConfig
 from queuepretrain.errors import UserError
 from queuepretrain.models.description import ImageDescription
 from queuepretrain.models.fast import switch, vit
-from queuepretrain.models.towers.timm_backbone import create_backbone, resized_backbone
+from queuepretrain.models.towers.rebuilding import check_rebuilds
+from queuepretrain.models.towers.timm_backbone import create_backbone, described_backbone, resized_backbone
 from queuepretrain.models.towers.tower import Projection, Tower
 
 
@@ -48,8 +48,7 @@ class ImageTower(Tower):
 
     @classmethod
     def from_description(cls, description: ImageDescription, dim: int = 0) -> Self:
-        backbone = timm.create_model(description.architecture, num_classes=0, **description.options)
-        return cls(backbone, description, dim)
+        return cls(described_backbone(description), description, dim)
 
     @property
     def size(self) -> tuple[int, int]:
@@ -86,8 +85,13 @@ class ImageTower(Tower):
         return self.backbone.feature_info[-1]["reduction"]
 
     def resize(self, size: tuple[int, int]) -> None:
-        """Resamples the position embeddings, so it must come before the optimiser is made."""
+        """Every run starts with this. It resamples the position embeddings, so it comes before the optimiser."""
         self.description = resized_backbone(self.backbone, self.description, size)
+        # A plain ViT's shapes say all. Elsewhere a window or a rotary table may differ while they agree.
+        noise = torch.Generator().manual_seed(0)
+        probe = None if self.patch_size else torch.randn(1, 3, *size, generator=noise).to(self.device)
+        name = f"{self.description.architecture} at {size[1]}x{size[0]} px"
+        check_rebuilds(name, self.backbone, self.description, described_backbone, probe)
 
     def keep_whole_picture(self) -> None:
         """For fine-tuning, where a centre crop would cut off what is labelled."""

@@ -16,6 +16,7 @@ from queuepretrain.models.description import SIGLIP_TEXT, Pooling, TextDescripti
 from queuepretrain.models.fast import switch
 from queuepretrain.models.fast.packed_layers import Layout, Packing, can_pack, run_layer
 from queuepretrain.models.published.sentence_model import read_sentence_model
+from queuepretrain.models.towers.rebuilding import check_rebuilds
 from queuepretrain.models.towers.tower import Projection, Tower
 
 DROPOUT_KEYS = ("hidden_dropout_prob", "attention_probs_dropout_prob", "dropout", "attention_dropout")
@@ -62,12 +63,13 @@ class TextTower(Tower):
         described = TextDescription(
             config={}, max_tokens=config.max_tokens, base=base, pooling=sentence.pooling, prefix=sentence.prefix
         )
-        return cls(backbone.train(), described, dim)
+        tower = cls(backbone.train(), described, dim)
+        check_rebuilds(f"the text model '{config.model}'", backbone, tower.description, _described_backbone)
+        return tower
 
     @classmethod
     def from_description(cls, description: TextDescription, dim: int) -> Self:
-        architecture = transformers.AutoConfig.for_model(**description.config)
-        return cls(create_text_backbone(architecture, None), description, dim)
+        return cls(_described_backbone(description), description, dim)
 
     @property
     def description(self) -> TextDescription:
@@ -168,6 +170,10 @@ def pool(hidden: Tensor, mask: Tensor, pooling: Pooling) -> Tensor:
             return hidden[torch.arange(hidden.shape[0], device=hidden.device), mask.sum(1) - 1]
         case "max":
             return hidden.masked_fill(mask[..., None] == 0, -torch.inf).amax(1)
+
+
+def _described_backbone(description: TextDescription) -> Any:
+    return create_text_backbone(transformers.AutoConfig.for_model(**description.config), None)
 
 
 def create_text_backbone(architecture: Any, source: str | None) -> Any:

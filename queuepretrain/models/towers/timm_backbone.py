@@ -49,7 +49,7 @@ def published_backbone(
     described = encoder.description.changed(options=encoder.description.options | options)
     try:
         with SkipRandomFills() if pretrained else nullcontext():
-            backbone = timm.create_model(described.architecture, num_classes=0, **described.options)
+            backbone = described_backbone(described)
         if pretrained:
             with reading(name):
                 backbone.load_state_dict(encoder.weights(), assign=True)
@@ -60,11 +60,20 @@ def published_backbone(
     return backbone, described if pretrained else described.changed(base=None)
 
 
+def described_backbone(described: ImageDescription) -> Any:
+    """With no weights yet."""
+    return timm.create_model(described.architecture, num_classes=0, **described.options)
+
+
 def resized_backbone(backbone: Any, described: ImageDescription, size: tuple[int, int]) -> ImageDescription:
     """Resamples the position embeddings in place, and returns the new description."""
     if size != described.size and hasattr(backbone, "set_input_size"):
+        before = timm.models.get_model_args(backbone)
         backbone.set_input_size(img_size=size)
-        described = described.changed(options=described.options | {"img_size": list(size)})
+        after = timm.models.get_model_args(backbone)
+        resized = {key: value for key, value in after.items() if value != before.get(key)}  # Swin's windows too
+        options = described.options | json.loads(json.dumps(resized)) | {"img_size": list(size)}
+        described = described.changed(options=options)
     elif size != described.size and backbone.pretrained_cfg.get("fixed_input_size"):
         raise UserError(f"{described.architecture} takes only inputs of {described.size}")
     return described.changed(size=size)
