@@ -59,13 +59,14 @@ class Detection(SpatialTask[Objects, "list[Boxes]", "Boxes"]):
         return partial(_resized_boxes, targets, feed.size)
 
     def augment(self, targets: list[Boxes], views: Tensor, size: Size) -> list[Boxes]:
+        """A box that is cropped away keeps its row, since dropping it would wait for the GPU."""
         from queuepretrain.data.batching.augment import move_boxes
+        from queuepretrain.models.heads.fcos_loss import NO_BOX
 
         moved = []
         for target, view in zip(targets, views, strict=True):
             boxes, visible = move_boxes(target["boxes"], view, size)
-            kept = visible >= MIN_VISIBLE_SHARE
-            moved.append({"boxes": boxes[kept], "labels": target["labels"][kept]})
+            moved.append({"boxes": boxes, "labels": target["labels"].where(visible >= MIN_VISIBLE_SHARE, NO_BOX)})
         return moved
 
     def build(self, tower: ImageTower, description: FinetunedDescription) -> Detector:

@@ -28,12 +28,13 @@ def apply_views(images: Tensor, views: Tensor, mode: str = "bilinear") -> Tensor
     """`images` [B, C, H, W] as floats of the same shape."""
     with torch.autocast(images.device.type, enabled=False):
         grid = functional.affine_grid(views, list(images.shape), align_corners=False)
-        return functional.grid_sample(images.float(), grid, mode, "border", align_corners=False)
+        edges = "reflection" if images.is_mps else "border"  # MPS may lack the second; within the image they are one
+        return functional.grid_sample(images.float(), grid, mode, edges, align_corners=False)
 
 
 def move_boxes(boxes: Tensor, view: Tensor, size: tuple[int, ...]) -> tuple[Tensor, Tensor]:
     """Where `boxes` [n, 4] land in one view of an image of (height, width), and the share of each that it shows."""
-    half = boxes.new_tensor(size[::-1]) / 2
+    half = torch.stack([boxes.new_full((), side / 2) for side in size[::-1]])  # a copy from the host would wait
     corners = ((boxes.view(-1, 2, 2) / half - 1 - view[:, 2]) / view.diagonal()).sort(1).values
     inside = corners.clamp(-1, 1)
     return ((inside + 1) * half).flatten(1), inside.diff(dim=1).prod(2)[:, 0] / corners.diff(dim=1).prod(2)[:, 0]

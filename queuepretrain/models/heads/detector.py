@@ -9,6 +9,7 @@ from torchvision.models.detection.image_list import ImageList
 from torchvision.ops import batched_nms, clip_boxes_to_image
 
 from queuepretrain.models.heads.base import Sizes, VisionModel
+from queuepretrain.models.heads.fcos_loss import fcos_loss
 from queuepretrain.models.towers.image import ImageTower
 
 WIDTH = 96
@@ -35,6 +36,7 @@ class Pyramid(nn.Module):
 
 class Detector(VisionModel[list[Boxes], Sizes, Boxes]):
     output_names = ("boxes", "scores")
+    anchors: Tensor
 
     def __init__(self, tower: ImageTower, classes: int, max_detections: int) -> None:
         super().__init__(tower)
@@ -64,8 +66,7 @@ class Detector(VisionModel[list[Boxes], Sizes, Boxes]):
     def loss(self, pixels: Tensor, targets: list[Boxes]) -> Tensor:
         outputs = self._outputs(pixels)
         with torch.autocast(pixels.device.type, enabled=False):
-            losses = self.fcos.compute_loss(targets, outputs, [self.anchors] * len(pixels), self.level_sizes)
-        return torch.stack(list(losses.values())).sum()
+            return fcos_loss(outputs, self.anchors, self.level_sizes, targets)
 
     def predict(self, pixels: Tensor, sizes: Sizes) -> list[Boxes]:
         results = []
