@@ -108,8 +108,10 @@ def fingerprint(image: ImageFile) -> int:
     try:
         with open(image, "rb", buffering=0) as file:
             return fingerprint_in(file, 0, os.fstat(file.fileno()).st_size)
-    except IsADirectoryError:  # a clip's frames
-        return xxhash.xxh3_64_intdigest(repr([fingerprint(str(frame)) for frame in find_images(image)]).encode()) | 1
+    except OSError:  # for a clip's folder of frames, Windows raises PermissionError
+        if not os.path.isdir(image):
+            raise
+    return xxhash.xxh3_64_intdigest(repr([fingerprint(str(frame)) for frame in find_images(image)]).encode()) | 1
 
 
 def exact_fingerprint(image: ImageFile) -> bytes:

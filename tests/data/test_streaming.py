@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import tarfile
 import threading
@@ -9,6 +10,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 import webdataset
 from PIL import Image
+from s3_bucket import serving_s3
 
 import queuepretrain as qp
 from queuepretrain.data import remote
@@ -107,6 +109,34 @@ def test_urls_stream_through_failures_as_the_folder_does(small, packed, flaky_se
     monkeypatch.setattr(remote, "FILES_KEPT", 5)
     assert epoch_of(small, flaky_server[0] + pattern, workers=2)[0] == epoch_of(small, packed)[0]
     assert len(list(tmp_path.glob("*.copy"))) <= 6
+
+
+@pytest.mark.parametrize(("pattern", "may_list"), [("/{000000..000007}.tar", False), ("/*.tar", True), ("", True)])
+def test_a_bucket_of_bare_shards_streams_as_the_folder_does(small, packed, tmp_path, monkeypatch, pattern, may_list):
+    """No manifest and no _stats.json."""
+    s3fs = pytest.importorskip("s3fs", reason="it pins fsspec and dateutil, so the dev extra leaves it out")
+    folder = shutil.copytree(packed, tmp_path / "s3/bucket/set", ignore=shutil.ignore_patterns("*.json", "*prints"))
+    for name in [name for name in os.environ if name.startswith("AWS_") or name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+    with serving_s3(tmp_path / "s3", may_list) as endpoint:
+        client = {"ENDPOINT_URL": endpoint, "ACCESS_KEY_ID": "dummy", "SECRET_ACCESS_KEY": "dummy"}
+        client |= {"EC2_METADATA_DISABLED": "true", "CONFIG_FILE": os.devnull, "SHARED_CREDENTIALS_FILE": os.devnull}
+        for name, value in client.items():
+            monkeypatch.setenv(f"AWS_{name}", value)
+        s3fs.S3FileSystem.clear_instance_cache()  # each test has another endpoint
+        seen = epoch_of(small, f"s3://bucket/set{pattern}", workers=int(not may_list))[0]
+    assert len(seen) == 190 and seen == epoch_of(small, folder / "*.tar")[0]
+
+
+def test_any_stores_own_not_found_is_believed_at_once(monkeypatch):
+    asked = []
+
+    def as_s3fs_does(_, path):
+        asked.append(path)
+        raise FileNotFoundError(path) from RuntimeError("NoSuchKey")
+
+    monkeypatch.setattr("fsspec.implementations.memory.MemoryFileSystem.cat_file", as_s3fs_does)
+    assert (remote.read_small("memory://set/0_stats.json"), len(asked)) == (None, 1)
 
 
 @pytest.mark.parametrize("over_http", [False, True])

@@ -2,6 +2,7 @@ import datetime
 import json
 import math
 import shutil
+import sys
 
 import numpy as np
 import pytest
@@ -91,6 +92,15 @@ def test_the_large_index_finds_the_exact_neighbours(tmp_path, monkeypatch, dim):
     assert index.codes is not None
     for query in vectors[:20]:
         assert index.find(query, 10)[0].tolist() == np.argsort(-vectors[20:] @ query)[:10].tolist()
+
+
+def test_faiss_is_never_loaded_on_macos_or_windows(tmp_path, monkeypatch):
+    monkeypatch.setattr(nearest, "MAX_EXACT_NUMBERS", 0)
+    monkeypatch.setattr(nearest, "USES_FAISS", False)
+    monkeypatch.setitem(sys.modules, "faiss", None)
+    nearest.write_vectors(tmp_path, np.eye(4, dtype=np.float32))
+    (tmp_path / nearest.CODES).touch()  # from an earlier release
+    assert nearest.NearestVectors(tmp_path).find(np.eye(4, dtype=np.float32)[2], 1)[0].tolist() == [2]
 
 
 def test_matches_show_their_captions_and_columns(trained, scenes, tmp_path, cli):

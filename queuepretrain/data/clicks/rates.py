@@ -123,7 +123,8 @@ def _name_images(database: Any, log: Path, home: Path, image_root: Path | None) 
     sample = [name for (name,) in database.execute("SELECT name FROM names LIMIT 100").fetchall()]
     root, prefix = image_root_of(sample, log, image_root), ""
     if root != home and any(os.path.exists(root / name) for name in sample):
-        prefix = f"{Path(os.path.relpath(root, home)).as_posix()}/"
+        way = Path(os.path.relpath(root, home)) if root.drive == home.drive else root  # none leads to another drive
+        prefix = f"{way.as_posix()}/"
     database.execute(
         """CREATE TABLE written AS SELECT id, regexp_replace(
             CASE WHEN regexp_matches(name, '^(/|[A-Za-z]+:/)') THEN name ELSE ? || name END, ?, './\\0') AS name

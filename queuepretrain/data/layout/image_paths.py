@@ -38,7 +38,8 @@ def resolve_images(names: Sequence[str], source: Path, image_root: Path | None) 
         forward = name.replace("\\", "/")
         if bounded:
             check_name(forward, root)
-        path = paths[name] = os.path.normpath(forward if forward.startswith("/") else f"{root}/{forward}")
+        is_absolute = forward.startswith("/") or (":" in forward and os.path.isabs(forward))  # C:/ on Windows
+        path = paths[name] = os.path.normpath(forward if is_absolute else f"{root}/{forward}")
         if not _exists(path):
             missing.append(name)
     paths |= _respelt({name: paths[name] for name in missing})

@@ -160,7 +160,7 @@ def split_by_own_name(files: Sequence[str]) -> dict[Split | None, list[str]]:
 def mixed_parts(images: Iterable[object]) -> str | None:
     """A remark, if images that are read as one part lie in a folder such as train/ and outside it too."""
     folders = {image.rpartition(os.sep)[0] for image in images if image and isinstance(image, str)}
-    if len(folders) < 2:
+    if len(folders) < 2 or len({os.path.splitdrive(folder)[0].lower() for folder in folders}) > 1:
         return None
     root = os.path.commonpath([folder or os.sep for folder in folders])
     steps = {step for folder in folders for step in folder[len(root) :].split(os.sep)}
@@ -172,8 +172,9 @@ def mixed_parts(images: Iterable[object]) -> str | None:
 
 def split_by_place(files: Sequence[str], root: str) -> dict[Split | None, list[str]]:
     """Tables or shards, which may be URLs, by the part that their folder or else their own name stands for."""
-    local = {os.path.join(os.sep, file.removeprefix(root).lstrip("/")): file for file in files}
-    parts = split_files(list(local), os.sep)
+    top = os.path.abspath(os.sep)  # on Windows, with a drive
+    local = {top + file.removeprefix(root).replace("/", os.sep).lstrip(os.sep): file for file in files}
+    parts = split_files(list(local), top)
     for split, named in split_named_files(parts.pop(None, [])).items():
         parts[split] = parts.get(split, []) + named
     return {split: [local[file] for file in own] for split, own in parts.items()}

@@ -37,7 +37,7 @@ def labelled_rows(source: Source) -> Labelled:
     rows = source.rows()
     images, labels = rows.images or [], rows.cells.get("label", [])
     if not all(isinstance(label, str) for label in labels):
-        raise UserError(f"{source}: its cells hold several labels, and a row must have one label, not a list")
+        raise UserError(f"{source}: its cells hold several labels, which needs `finetune task=multilabel`")
     kept = [row for row, label in enumerate(labels) if label and images[row]]
     if not kept:
         raise UserError(f"{source} has no labelled image: expected a folder for each class, or a label column")

@@ -106,4 +106,4 @@ def is_shard(path: Path, roles: Sequence[str]) -> bool:
     except UserError:
         return False
     names = [f"/{member.name}" for member in table["image"]]
-    return any(any(table.get(role, ())) for role in roles) and not split_folders(map(os.path.normpath, names), "/")
+    return any(any(table.get(role, ())) for role in roles) and not split_folders(map(os.path.abspath, names), "/")

@@ -1,11 +1,13 @@
 """The nearest of many unit vectors: exactly for a small set, and through FAISS for a large one."""
 
+import sys
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 MAX_EXACT_NUMBERS = 2**25  # scanned in about 10 ms
+USES_FAISS = sys.platform == "linux"  # elsewhere its wheels bring a second OpenMP, which can abort beside torch's
 VECTORS_TO_TRAIN = 20_000
 ROWS_AT_ONCE = 2**16
 MIN_SHORTLIST, SHORTLIST_FACTOR = 1000, 10
@@ -18,7 +20,7 @@ def write_vectors(folder: Path, vectors: np.ndarray) -> None:
     An index that visits only nearby clusters would miss more, since text queries lie outside the images' clusters.
     """
     np.save(folder / VECTORS, vectors)
-    if vectors.size > MAX_EXACT_NUMBERS:
+    if USES_FAISS and vectors.size > MAX_EXACT_NUMBERS:
         import faiss
 
         dim = vectors.shape[1]
@@ -36,7 +38,7 @@ class NearestVectors:
     def __init__(self, folder: Path) -> None:
         self.vectors = np.load(folder / VECTORS, mmap_mode="r")
         self.codes: Any = None
-        if (folder / CODES).exists():
+        if USES_FAISS and (folder / CODES).exists():
             import faiss
 
             self.codes = faiss.read_index(str(folder / CODES))
