@@ -19,6 +19,7 @@ from queuepretrain.inference.batching import as_list, images_a_batch
 from queuepretrain.inference.loaded import Images, LoadedModel
 from queuepretrain.models.description import CoCaDescription, DualEncoderDescription
 from queuepretrain.models.folder import ModelFolder
+from queuepretrain.process import rarely_collecting
 
 if TYPE_CHECKING:
     from queuepretrain.models.towers.image import ImageTower
@@ -43,6 +44,7 @@ class Embedder(LoadedModel):
         self.tokenizer = Tokenizer.from_files(folder.tokenizer_files(), described.text.max_tokens)
 
     @cached_property
+    @rarely_collecting()
     def image_tower(self) -> "ImageTower":
         from queuepretrain.models.towers.image import ImageTower
 
@@ -50,6 +52,7 @@ class Embedder(LoadedModel):
         return self.folder.restore(lambda: ImageTower.from_description(description, self.dim), "image.").to(self.device)
 
     @cached_property
+    @rarely_collecting()
     def text_tower(self) -> "TextTower":
         from queuepretrain.models.towers.clip_text import restored_text_tower
 
