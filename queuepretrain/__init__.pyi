@@ -3,6 +3,7 @@ from .commands.data.check import check_data as check_data
 from .commands.data.clicks import count_clicks as count_clicks
 from .commands.data.pack import pack_data as pack_data
 from .commands.demo import demo as demo
+from .commands.doctor import doctor as doctor
 from .commands.embed import embed as embed
 from .commands.evaluate import evaluate as evaluate
 from .commands.export import export as export

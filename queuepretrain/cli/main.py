@@ -99,7 +99,7 @@ def _carry_out(function: str, as_json: bool, arguments: dict[str, Any], settings
         print(starts_text(result))
     else:
         print(as_text(result))
-    return 1 if function == "check_data" and result["problems"] else 0
+    return 1 if function in ("check_data", "doctor") and result["problems"] else 0
 
 
 def _is_a_comparison(arguments: dict[str, Any]) -> bool:

@@ -4,7 +4,7 @@ import argparse
 from typing import get_args
 
 from queuepretrain import __version__
-from queuepretrain.config.names import TaskName
+from queuepretrain.config.names import DeviceName, TaskName
 from queuepretrain.formats.names import FORMAT_NAMES
 
 RUN_HELP = "a run folder, a model folder, or a published CLIP or SigLIP by its hub name or folder"
@@ -17,6 +17,8 @@ def build_parser() -> argparse.ArgumentParser:
 
     demo = _verb(verbs, "demo", "train on generated scenes and show retrieval results")
     demo.add_argument("--out", metavar="DIR", help="default: runs/demo")
+
+    _verb(verbs, "doctor", "show what this machine can run, and how to mend it; exit 1 if anything is wrong")
 
     pretrain = _verb(verbs, "pretrain", "train an image tower and a text tower on captioned images")
     _add_settings(pretrain)
@@ -115,7 +117,7 @@ def _add_server_verbs(verbs: argparse._SubParsersAction) -> None:
     serve.add_argument("--host", help="default: 127.0.0.1")
     serve.add_argument("--folder", metavar="DIR", help="for jobs and their state; default: runs/server")
     serve.add_argument("--presets", nargs="+", metavar="PRESET|FILE.yaml", help="to offer; default: all built in")
-    serve.add_argument("--device", choices=["auto", "cpu", "cuda"], help="for finished models; default: cpu")
+    serve.add_argument("--device", choices=get_args(DeviceName), help="for finished models; default: cpu")
     serve.add_argument("--limit", nargs="+", dest="limits", metavar="NAME=N", help="such as upload_gb=200 steps=5000")
 
     submit = _verb(verbs, "submit", "train on a server, and fetch the model")
@@ -139,7 +141,7 @@ def _verb(verbs: argparse._SubParsersAction, name: str, summary: str, function: 
 def _model_verb(verbs: argparse._SubParsersAction, name: str, summary: str) -> argparse.ArgumentParser:
     verb = _verb(verbs, name, summary)
     verb.add_argument("run", metavar="RUN", help=RUN_HELP)
-    verb.add_argument("--device", choices=["auto", "cpu", "cuda"])
+    verb.add_argument("--device", choices=get_args(DeviceName))
     verb.add_argument("--precision", choices=["fp32", "auto", "bf16", "fp16"], help="default: fp32; auto is faster")
     return verb
 

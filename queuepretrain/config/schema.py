@@ -10,6 +10,7 @@ import yaml
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, PlainValidator
 
 from queuepretrain.config.access import Open
+from queuepretrain.config.names import DeviceName
 
 HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 
@@ -79,14 +80,14 @@ class LoopConfig(Section):
     """Largest gradient norm."""
     seed: Open[int] = Field(default=0, ge=0, lt=2**31)
     """Decides the starting weights, the order of the data and every random draw."""
-    accelerator: Open[Literal["auto", "cpu", "cuda"]] = "auto"
-    """`auto` takes a GPU if there is one."""
+    accelerator: Open[DeviceName] = "auto"
+    """`auto` takes a GPU if there is one. `mps` is Apple's."""
     devices: int = Field(default=1, ge=1, le=64)
     """GPUs, or CPU processes, on each node. `torchrun` and SLURM set it."""
     nodes: int = Field(default=1, ge=1)
     """Machines. `torchrun` and SLURM set it."""
     precision: Open[Precision] = "auto"
-    """`auto` is bf16 where the hardware has it, else fp16 with loss scaling on a GPU and fp32 on a CPU."""
+    """`auto` is bf16 where the hardware has it, else fp16 with loss scaling on CUDA, and fp32 on a CPU or `mps`."""
     checkpoint_activations: Open[bool] = False
     """Recompute each block in the backward pass: less memory, about a third more arithmetic."""
     validate_every: Open[int | None] = Field(default=None, ge=1)

@@ -8,6 +8,7 @@ from queuepretrain.models.description import SIGLIP_TEXT, CoCaDescription, DualE
 from queuepretrain.models.fast import switch
 from queuepretrain.models.folder import ModelFolder
 from queuepretrain.models.hardware import choose_device
+from queuepretrain.models.installation import compile_problem
 from queuepretrain.models.towers.clip_text import restored_text_tower
 from queuepretrain.models.towers.image import ImageTower
 from queuepretrain.models.towers.random_start import rescale_matrices, start_vit
@@ -49,7 +50,9 @@ class DualEncoder(nn.Module):
 
     def prepare(self, config: PretrainConfig) -> None:
         """Apply the settings that do not depend on where the weights came from."""
-        image, text = self.image, self.text
+        image, text, device = self.image, self.text, choose_device(config.train.accelerator)
+        if config.train.compile and (problem := compile_problem(device)):
+            raise UserError(f"train.compile cannot work here: {problem}")
         image.resize((config.image.size, config.image.size))
         image.set_frames(config.image.frames or 1)
         image.drop_patches(config.image.patch_drop)
@@ -58,7 +61,7 @@ class DualEncoder(nn.Module):
         for layer in set(self.modules()) - set(image.modules()):
             if isinstance(layer, nn.Dropout):
                 layer.p = config.text.dropout
-        switch.prepare_for_training(self, choose_device(config.train.accelerator))
+        switch.prepare_for_training(self, device)
         self.requires_grad_(True).train()
         image.freeze(config.image.freeze)
         text.freeze(config.text.freeze)

@@ -1,23 +1,46 @@
 """The device and the number format that suit this machine."""
 
 import ctypes
+import logging
 import platform
 import sys
+from functools import cache
 
 import torch
 
 from queuepretrain.config.schema import Precision
 from queuepretrain.errors import UserError
+from queuepretrain.models.installation import cuda_problem
+
+log = logging.getLogger(__name__)
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 
 def choose_device(name: str = "auto") -> torch.device:
     if name == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    if name.startswith("cuda") and not torch.cuda.is_available():
-        raise UserError("a CUDA GPU was asked for, but torch sees none")
+        return _announced_device()
+    if name.startswith("cuda") and ((problem := cuda_problem()) or not torch.cuda.is_available()):
+        raise UserError(problem or "a CUDA GPU was asked for, but torch sees none")
+    if name.startswith("mps") and not torch.backends.mps.is_available():
+        raise UserError("Apple's GPU was asked for, but torch sees none")
     return torch.device(name)
+
+
+def best_device() -> tuple[torch.device, str | None]:
+    """And the problem, if a card had to be passed over."""
+    problem = cuda_problem()
+    if not problem and torch.cuda.is_available():
+        return torch.device("cuda"), None
+    return torch.device("mps" if torch.backends.mps.is_available() else "cpu"), problem
+
+
+@cache
+def _announced_device() -> torch.device:
+    device, problem = best_device()
+    if problem:
+        log.warning("using the CPU, since %s", problem)
+    return device
 
 
 def has_native_bf16(device: torch.device) -> bool:
@@ -55,8 +78,15 @@ def peak_memory_mb(device: torch.device) -> float:
     """Of the GPU if there is one, else of this process; 0 on Windows, which has no `resource`."""
     if device.type == "cuda":
         return torch.cuda.max_memory_reserved(device) / 2**20
+    if device.type == "mps":  # it keeps no peak, but frees little
+        return torch.mps.driver_allocated_memory() / 2**20
     if sys.platform == "win32":
         return 0.0
     import resource
 
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+
+
+def is_out_of_memory(error: RuntimeError) -> bool:
+    """On a GPU. MPS and some of CUDA's libraries raise a plain RuntimeError."""
+    return isinstance(error, torch.OutOfMemoryError) or "out of memory" in str(error)

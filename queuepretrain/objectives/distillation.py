@@ -36,7 +36,7 @@ class TeacherSpace(nn.Module):
     def turn_toward(self, taught: Tensor, own: Tensor) -> None:
         """Rotate, so that this space's vectors [n, D], on the CPU, lie as near as they can to a student's `own`."""
         left, _, right = torch.linalg.svd(taught.double().T @ own.double())
-        self.basis.copy_(self.basis.cpu().double() @ left @ right)
+        self.basis.copy_((self.basis.cpu().double() @ left @ right).float())  # MPS has no float64
 
 
 def is_known(vectors: Tensor) -> Tensor:

@@ -22,6 +22,7 @@ from queuepretrain.errors import TrainingInterrupted, UserError
 from queuepretrain.files import atomic
 from queuepretrain.models.folder import save_weights
 from queuepretrain.models.hardware import return_free_memory
+from queuepretrain.process import STOP_SIGNALS
 from queuepretrain.training.module import Task
 from queuepretrain.training.ranks import from_all_ranks
 
@@ -115,8 +116,14 @@ class Checkpoints(pl.Callback):
     def on_train_start(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
         first_wait = MIN_SECONDS_BETWEEN if trainer.world_size == 1 else 0  # a job of many ranks fails sooner
         self._due = time.monotonic() + first_wait
-        if threading.current_thread() is threading.main_thread():
-            self._handlers = {number: signal.signal(number, self._note) for number in (signal.SIGINT, signal.SIGTERM)}
+        self._listen()
+
+    def on_validation_start(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
+        self._listen()  # in the one after the last step, Lightning would answer SIGTERM with exit code 0
+
+    def _listen(self) -> None:
+        if not self._handlers and threading.current_thread() is threading.main_thread():
+            self._handlers = {number: signal.signal(number, self._note) for number in STOP_SIGNALS}
 
     def _note(self, number: int, frame: Any) -> None:
         if self._signal == number == signal.SIGINT:  # a second Ctrl-C does not wait
@@ -152,9 +159,7 @@ class Checkpoints(pl.Callback):
             trainer.save_checkpoint(self.folder / LAST, weights_only=False)
             now = time.monotonic()
             self._due = now + max(MIN_SECONDS_BETWEEN, (now - started) / MAX_SHARE_OF_TIME)
-        if stop:
-            log.warning("stopped at step %d; the same command resumes", step)
-            raise TrainingInterrupted(128 + stop)
+        _stop_for(stop, step)
 
     def on_validation_end(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
         score = self.task.scores.get(self.task.monitor, math.nan)
@@ -164,3 +169,12 @@ class Checkpoints(pl.Callback):
                 self.save_model(self.folder / BEST)
         if trainer.state.fn == "fit":
             self._save_if_due(trainer)
+        else:  # the last step has its checkpoint
+            self.restore_signals()
+            _stop_for(next(filter(None, from_all_ranks(self._signal)), None), trainer.global_step)
+
+
+def _stop_for(number: int | None, step: int) -> None:
+    if number:
+        log.warning("stopped at step %d; the same command resumes", step)
+        raise TrainingInterrupted(128 + number)

@@ -1,16 +1,17 @@
 """What every data module here shares: loaders that suit the device and the ranks, and the count of lost images."""
 
-import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any
+from weakref import WeakSet
 
 import pytorch_lightning as pl
 from torch.utils.data import DataLoader
 
 from queuepretrain.config.schema import LoopConfig
-from queuepretrain.data.batching.loaders import StepLoader, batch_loader
+from queuepretrain.data.batching.loaders import StepLoader, WorkerLoader, batch_loader
 from queuepretrain.data.batching.pairs import Batch
+from queuepretrain.data.batching.workers import default_workers
 from queuepretrain.data.skips import Skips
 from queuepretrain.errors import UserError
 
@@ -19,6 +20,7 @@ class CountingDataModule(pl.LightningDataModule):
     def __init__(self, skips: Skips, workers: int | None, loop: LoopConfig) -> None:
         super().__init__()
         self.skips, self.workers, self.loop = skips, workers, loop
+        self._with_workers: WeakSet[WorkerLoader] = WeakSet()
 
     @property
     def place(self) -> tuple[int, int]:
@@ -27,9 +29,18 @@ class CountingDataModule(pl.LightningDataModule):
 
     def loader(self, make_batch: Callable[[Any], Any], arguments: Any) -> DataLoader:
         """On a CPU, workers would take cores from the model."""
-        on_gpu = self.trainer is not None and self.trainer.strategy.root_device.type == "cuda"
-        default = min(8, max(1, (os.cpu_count() or 2) // self.loop.devices - 1)) if on_gpu else 0
-        return batch_loader(make_batch, arguments, default if self.workers is None else self.workers, on_gpu)
+        device = self.trainer.strategy.root_device.type if self.trainer else "cpu"
+        default = 0 if device == "cpu" else default_workers(self.loop.devices)
+        loader = batch_loader(
+            make_batch, arguments, default if self.workers is None else self.workers, device == "cuda"
+        )
+        if isinstance(loader, WorkerLoader):
+            self._with_workers.add(loader)
+        return loader
+
+    def end_workers(self) -> None:
+        for loader in self._with_workers:
+            loader.close()
 
     def counted_loader(self, make_batch: Callable[[Any], Batch], plan: Sequence[Any]) -> "CountedLoader":
         return CountedLoader(self.loader(make_batch, plan), self.skips)
@@ -76,10 +87,10 @@ class CountedLoader:
         return len(self.loader)
 
     def __iter__(self) -> Iterator[Batch]:
-        return _checked(iter(self.loader), self.skips)
+        return _checked(self.loader, self.skips)  # lazily: Lightning calls this once just to see that it can
 
 
-def _checked(batches: Iterator[Batch], skips: Skips) -> Iterator[Batch]:
+def _checked(batches: Iterable[Batch], skips: Skips) -> Iterator[Batch]:
     """Raises a worker's error, and counts the images that it could not read."""
     for batch in batches:
         if "error" in batch:

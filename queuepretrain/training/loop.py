@@ -11,13 +11,19 @@ import torch
 from pytorch_lightning.callbacks import Checkpoint, ProgressBar
 
 from queuepretrain.errors import TrainingDivergedError, UserError
-from queuepretrain.models.hardware import choose_device, choose_dtype
+from queuepretrain.models.hardware import choose_device, choose_dtype, is_out_of_memory
 from queuepretrain.training.checkpoints import BEST, AtomicCheckpointIO, Checkpoints, newest_whole_checkpoint
 from queuepretrain.training.curves import plot_curves
 from queuepretrain.training.data_module import CountingDataModule
 from queuepretrain.training.module import Task
 from queuepretrain.training.observers import Observers, close_named, named_logger
-from queuepretrain.training.ranks import close_group_at_exit, from_all_ranks, is_lost_rank, trainer_options
+from queuepretrain.training.ranks import (
+    close_group_at_exit,
+    from_all_ranks,
+    is_lost_rank,
+    skip_lightnings_vote,
+    trainer_options,
+)
 from queuepretrain.training.reporting import Reporter
 from queuepretrain.training.run import Run
 
@@ -67,12 +73,13 @@ def train(
             default_root_dir=run.path,
             **options,
         )
+        skip_lightnings_vote(trainer)
         try:
             trainer.fit(task, datamodule=data, ckpt_path=resume_from)
             if scores := task.conclude():
                 reporter.report_scores(trainer.global_step, scores)
             if validates and task.scored_at != trainer.global_step:
-                trainer.validate(task, datamodule=data, verbose=False)
+                trainer.validate(task, trainer.val_dataloaders or data, verbose=False)  # with the workers it has
             for lost in from_all_ranks(data.skips.lost):
                 data.skips.lost |= lost
             if trainer.is_global_zero:
@@ -82,15 +89,15 @@ def train(
         except TrainingDivergedError as error:
             kept = f"The last good checkpoint is in {run.checkpoints}" if run.has_progress else "Nothing was saved"
             raise TrainingDivergedError(f"{error}. {kept}") from None
-        except torch.OutOfMemoryError:
-            raise UserError(
-                "out of GPU memory: lower train.batch_size, or set train.checkpoint_activations=true"
-            ) from None
         except RuntimeError as error:
+            if is_out_of_memory(error):
+                advice = "lower train.batch_size, or set train.checkpoint_activations=true"
+                raise UserError(f"out of GPU memory: {advice}") from None
             if loop.ranks == 1 or not is_lost_rank(error):
                 raise
             raise UserError("another rank stopped or fell silent; the same command resumes the run") from None
         finally:
+            data.end_workers()
             reporter.close()
             close_named(named)
             if trainer.is_global_zero:

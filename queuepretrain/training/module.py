@@ -66,9 +66,11 @@ class Task(pl.LightningModule):
         return self.writes_to_loggers and bool(self.loggers)
 
     def setup(self, stage: str) -> None:
+        # NCCL cannot reduce a sparse gradient, and MPS has few sparse kernels.
+        needs_dense = self.trainer.world_size > 1 or self.trainer.strategy.root_device.type == "mps"
         for layer in self.modules():
-            if isinstance(layer, nn.Embedding) and self.trainer.world_size > 1:
-                layer.sparse = False  # NCCL cannot reduce a sparse gradient
+            if isinstance(layer, nn.Embedding) and needs_dense:
+                layer.sparse = False
 
     def configure_optimizers(self) -> TowerOptimizer:
         groups = [group | {"peak_lr": group["lr"]} for group in self.parameter_groups()]
@@ -86,8 +88,8 @@ class Task(pl.LightningModule):
         within = batch_idx % self.trainer.accumulate_grad_batches
         seed = hash((self.loop.seed, self.global_step, within * self.trainer.world_size + self.global_rank)) % 2**32
         torch.default_generator.manual_seed(seed)
-        if self.device.type == "cuda":
-            torch.cuda.manual_seed(seed)
+        if self.device.type != "cpu":
+            torch.get_device_module(self.device).manual_seed(seed)
         self.lr_share = lr_share(self.global_step, self.total_steps, self.loop.warmup)
         for group in self.trainer.optimizers[0].param_groups:
             group["lr"] = group["peak_lr"] * self.lr_share

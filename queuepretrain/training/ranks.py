@@ -12,10 +12,12 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any, TypeVar
 
+import pytorch_lightning as pl
 import torch
-from pytorch_lightning.plugins import environments
+from pytorch_lightning.plugins import LayerSync, environments
 from pytorch_lightning.strategies import DDPStrategy
-from torch import Tensor, distributed
+from timm.layers import convert_sync_batchnorm
+from torch import Tensor, distributed, nn
 
 # Imported after the group is made, its default arguments would keep the group for good.
 from torch.distributed.nn.functional import all_gather
@@ -29,6 +31,37 @@ Item = TypeVar("Item")
 SILENT_RANK_LIMIT = timedelta(minutes=10)
 
 
+class SlurmStep(environments.SLURMEnvironment):
+    """The tasks of one `srun`, however it was given their number. Lightning's own insists on --ntasks-per-node."""
+
+    @staticmethod
+    def _validate_srun_variables() -> None:
+        pass
+
+    def validate_settings(self, num_devices: int, num_nodes: int) -> None:
+        """They were read from the step, which may be smaller than the job that Lightning would compare them with."""
+
+    def world_size(self) -> int:
+        return int(os.environ["SLURM_STEP_NUM_TASKS"])
+
+    @property
+    def main_address(self) -> str:
+        if nodes := os.environ.get("SLURM_STEP_NODELIST"):
+            os.environ.setdefault("MASTER_ADDR", self.resolve_root_node_address(nodes))
+        return super().main_address
+
+
+class SharedBatchNorm(LayerSync):
+    """Many of timm's norm layers hold their activation, which torch's converter and Lightning's way back both drop."""
+
+    def apply(self, model: nn.Module) -> nn.Module:
+        return convert_sync_batchnorm(model)
+
+    def revert(self, model: nn.Module) -> nn.Module:
+        """In eval mode the layers are plain batch norms already, with the same weights."""
+        return model
+
+
 def trainer_options(loop: LoopConfig, device: torch.device) -> dict[str, Any]:
     if loop.ranks == 1:
         return {"devices": 1, "plugins": [environments.LightningEnvironment()]}
@@ -36,16 +69,22 @@ def trainer_options(loop: LoopConfig, device: torch.device) -> dict[str, Any]:
     if "OMP_NUM_THREADS" not in os.environ:
         torch.set_num_threads(max(1, torch.get_num_threads() // loop.devices))
     elastic = environments.TorchElasticEnvironment
-    cluster = elastic() if elastic.detect() else environments.SLURMEnvironment(auto_requeue=False)
+    cluster = elastic() if elastic.detect() else SlurmStep(auto_requeue=False)
     # Every rank pushes the same gathered features, so the queues need no copying from rank 0.
     strategy = DDPStrategy(timeout=SILENT_RANK_LIMIT, broadcast_buffers=False, find_unused_parameters=True)
-    options = {"devices": loop.devices, "num_nodes": loop.nodes, "sync_batchnorm": device.type == "cuda"}
-    return options | {"strategy": strategy, "plugins": [cluster]}
+    plugins = [cluster, SharedBatchNorm()] if device.type == "cuda" else [cluster]
+    return {"devices": loop.devices, "num_nodes": loop.nodes, "strategy": strategy, "plugins": plugins}
+
+
+def skip_lightnings_vote(trainer: pl.Trainer) -> None:
+    """Before each step it asks rank 0 about SIGTERM, and waits for the GPU's answer. `Checkpoints` asks instead."""
+    trainer.fit_loop.epoch_loop._broadcast_sigterm_tensor = lambda: None  # type: ignore[method-assign]
 
 
 def _check_gpus(loop: LoopConfig) -> None:
     if choose_device(loop.accelerator).type == "cuda" and loop.devices > torch.cuda.device_count():
-        raise UserError(f"train.devices={loop.devices}, but torch sees {torch.cuda.device_count()} GPUs")
+        advice = ". Give srun --gpus-per-node, not --gpus-per-task" if "SLURM_GPUS_PER_TASK" in os.environ else ""
+        raise UserError(f"train.devices={loop.devices}, but torch sees {torch.cuda.device_count()} GPUs{advice}")
 
 
 def launch_ranks(verb: str, settings: Path, loop: LoopConfig) -> None:

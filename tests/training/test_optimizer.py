@@ -47,6 +47,32 @@ def test_only_the_rows_that_were_read_move_and_repeats_count_once():
     torch.testing.assert_close(network[0].weight - before, expected)
 
 
+def test_a_dense_word_table_takes_the_sparse_ones_steps():
+    """As it has under DDP. The rows that one step reads rest in the next."""
+    results = []
+    for sparse in (True, False):
+        network, optimizer = network_and_optimizer()
+        network[0].sparse = sparse
+        for ids, factor in ((IDS, 1), (IDS[:1] + 6, 1), (IDS, torch.nan), (IDS, 1)):
+            optimizer.zero_grad()
+            (network(ids).square().sum() * factor).backward()
+            optimizer.step()
+        results.append((network.state_dict(), optimizer.state[network[0].weight]))
+    torch.testing.assert_close(*results)
+
+
+@pytest.mark.parametrize("muon", [False, True])
+def test_the_route_for_apples_gpu_takes_the_same_steps(muon, monkeypatch):
+    results = []
+    for is_mps in (False, True):
+        monkeypatch.setattr(torch.Tensor, "is_mps", is_mps)
+        network, optimizer = network_and_optimizer(muon)
+        for factor in (1, torch.nan, 1):
+            step(network, optimizer, factor)
+        results.append(network.state_dict())
+    torch.testing.assert_close(*results)
+
+
 @pytest.mark.parametrize("muon", [False, True])
 @pytest.mark.parametrize("first", [False, True])
 def test_a_nan_step_changes_no_weight_and_poisons_no_state(muon, first):

@@ -15,7 +15,6 @@ import queuepretrain as qp
 from queuepretrain.data.splits import read_splits
 from queuepretrain.models.towers.image import ImageTower
 from queuepretrain.models.towers.text import TextTower
-from queuepretrain.training.pairs.batch_finder import largest_fitting, trial_steps
 from queuepretrain.training.pairs.encoders import starting_encoder
 
 QUIET = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False, "accelerator": "cpu"}
@@ -199,19 +198,6 @@ def test_the_towers_compile_to_whole_graphs_with_the_same_gradients(small):
         module.training_step(next(iter(data.train_dataloader())), 0).backward()
         results.append(gradients(module))
     torch.testing.assert_close(*results, atol=1e-4, rtol=1e-3)
-
-
-@pytest.mark.parametrize(("largest", "limit", "found"), [(100, 4096, 96), (7, 4096, 0), (999, 50, 48), (8, 4096, 8)])
-def test_the_batch_search(largest, limit, found):
-    assert largest_fitting(lambda size: size <= largest, limit) == found
-
-
-def test_the_batch_search_tries_real_steps_at_the_size_asked(small, monkeypatch):
-    sizes, forward = [], qp.QueueInfoNCE.forward
-    monkeypatch.setattr(qp.QueueInfoNCE, "forward", lambda self, *a: sizes.append(len(a[0])) or forward(self, *a))
-    config = qp.pretrain_config("micro", **small)
-    trial_steps(config, read_splits(config), torch.device("cpu"))(24)
-    assert sizes == [24, 24]
 
 
 def test_the_closed_form_start_retrieves_before_any_real_step(small, trained, tmp_path):

@@ -10,6 +10,8 @@ import time
 from pathlib import Path
 
 import pytest
+import pytorch_lightning as pl
+import timm
 import torch
 from annotated_scenes import write_classes
 from click_logs import write_log
@@ -17,6 +19,8 @@ from safetensors.torch import load_file
 
 import queuepretrain as qp
 from queuepretrain.config.loader import to_yaml
+from queuepretrain.config.schema import LoopConfig
+from queuepretrain.training import ranks
 
 ONE_THREAD = os.environ | {"OMP_NUM_THREADS": "1"}
 
@@ -59,8 +63,9 @@ def free_port():
 
 
 def start_as_slurm_would(command):
+    """For `srun -n 2 -N 1` within a job of three nodes."""
     job = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port(), "SLURM_NTASKS": "2", "SLURM_STEP_NUM_TASKS": "2"}
-    job |= {"SLURM_NTASKS_PER_NODE": "2", "SLURM_STEP_NUM_NODES": "1", "SLURM_NODEID": "0", "SLURM_JOB_NAME": "test"}
+    job |= {"SLURM_NNODES": "3", "SLURM_STEP_NUM_NODES": "1", "SLURM_NODEID": "0", "SLURM_JOB_NAME": "test"}
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     places = [ONE_THREAD | job | {"SLURM_PROCID": rank, "SLURM_LOCALID": rank} for rank in "01"]
     return [subprocess.Popen([sys.executable, *command], env=place, **pipes) for place in places]
@@ -141,3 +146,37 @@ def test_one_rank_ends_the_job_and_one_process_resumes_it(settings, tmp_path, st
     )
     resumed = qp.pretrain("micro", **settings | {"data.workers": 1}, out=tmp_path / "run")
     assert_same_update(resumed, qp.pretrain("micro", **settings | {"train.batch_size": 32}, out=tmp_path / "one"))
+
+
+@pytest.mark.parametrize(("tasks", "spread"), [("3", "2,1"), ("4", "3,1")])
+def test_ranks_spread_unevenly_over_nodes_are_refused(settings, tmp_path, monkeypatch, tasks, spread):
+    for name, value in {
+        "PROCID": "0",
+        "STEP_NUM_TASKS": tasks,
+        "STEP_NUM_NODES": "2",
+        "STEP_TASKS_PER_NODE": spread,
+    }.items():
+        monkeypatch.setenv(f"SLURM_{name}", value)
+    with pytest.raises(qp.UserError, match="--ntasks-per-node"):
+        qp.pretrain("micro", **settings, out=tmp_path)
+
+
+@pytest.mark.parametrize("model", ["test_efficientnet", "mobilenetv3_small_050", "regnetx_002", "test_resnet"])
+def test_sharing_batch_norm_among_gpus_leaves_the_same_network(model):
+    plugins = ranks.trainer_options(LoopConfig(devices=2, accelerator="cpu"), torch.device("cuda"))["plugins"]
+    (sharing,) = [plugin for plugin in plugins if isinstance(plugin, pl.plugins.LayerSync)]
+    network, pixels = timm.create_model(model).eval(), torch.randn(2, 3, 32, 32)
+    expected, names = network(pixels), list(network.state_dict())
+    for change in (sharing.apply, sharing.revert):
+        network = change(network)
+        assert torch.equal(network(pixels), expected) and list(network.state_dict()) == names
+        assert any(isinstance(layer, torch.nn.SyncBatchNorm) for layer in network.modules())
+
+
+def test_lightning_does_not_ask_the_ranks_before_each_step(monkeypatch):
+    asked, trainer = [], pl.Trainer(accelerator="cpu", logger=False)
+    monkeypatch.setattr(torch.distributed, "broadcast", lambda *_, **__: asked.append(True))
+    trainer.fit_loop.epoch_loop._broadcast_sigterm_tensor()
+    ranks.skip_lightnings_vote(trainer)
+    trainer.fit_loop.epoch_loop._broadcast_sigterm_tensor()
+    assert asked == [True]

@@ -1,12 +1,15 @@
 """torch loaders over a function that makes whole batches."""
 
 import itertools
+import os
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import torch
 from torch.utils.data import DataLoader, Dataset
 
+from queuepretrain.data.batching.workers import exit_notice, settle_in, start_method, starting_workers
 from queuepretrain.errors import UserError
 
 
@@ -25,16 +28,36 @@ def _unchanged(batch: Any) -> Any:
     return batch
 
 
+class WorkerLoader(DataLoader):
+    """Its workers serve every pass, until it is closed or dropped."""
+
+    def __iter__(self) -> Any:
+        with starting_workers():
+            batches: Any = super().__iter__()
+        for worker in batches._workers:  # torch ends one that is slow to leave with SIGTERM, which ours ignore
+            worker.terminate = worker.kill
+        return batches
+
+    def close(self) -> None:
+        batches: Any = self._iterator
+        if batches is not None:
+            batches._shutdown_workers()
+            self._iterator = None
+
+
 def batch_loader(make_batch: Callable[[Any], Any], arguments: Any, workers: int, pin: bool) -> DataLoader:
     """`make_batch` of each argument, in order, ahead of time if there are workers."""
-    return DataLoader(
+    options: dict[str, Any] = {"batch_size": None, "sampler": arguments, "collate_fn": _unchanged, "pin_memory": pin}
+    options["generator"] = torch.Generator()  # leaves the global random state alone
+    if not workers:
+        return DataLoader(_Calls(make_batch), **options)
+    return WorkerLoader(
         _Calls(make_batch),
-        batch_size=None,
-        sampler=arguments,
-        collate_fn=_unchanged,
         num_workers=workers,
-        pin_memory=pin,
-        generator=torch.Generator(),  # leaves the global random state alone
+        persistent_workers=True,
+        multiprocessing_context=start_method(),
+        worker_init_fn=partial(settle_in, exit_notice(os.getpid())),
+        **options,
     )
 
 
@@ -49,6 +72,7 @@ class StepLoader:
     ) -> None:
         self.load, self.steps_per_epoch, self.rank, self.ranks = load, steps_per_epoch, rank, ranks
         self.step = 0
+        self._loader: DataLoader | None = None
         self._batches: Iterator[Any] | None = None
 
     def __len__(self) -> int:
@@ -57,7 +81,8 @@ class StepLoader:
     def __iter__(self) -> Iterator[Any]:
         for _ in range(self.steps_per_epoch):
             if self._batches is None:
-                self._batches = iter(self.load(itertools.count(self.step * self.ranks + self.rank, self.ranks)))
+                self._loader = self.load(itertools.count(self.step * self.ranks + self.rank, self.ranks))
+                self._batches = iter(self._loader)
             batch = next(self._batches)
             self.step += 1
             yield batch

@@ -3,6 +3,8 @@
 import mmap
 from collections.abc import Callable, Sequence
 from functools import partial
+from multiprocessing.context import get_spawning_popen
+from multiprocessing.heap import Arena
 from typing import Any
 
 import numpy as np
@@ -26,16 +28,33 @@ class PixelCache:
         self.images, self.size, self.frames, self.load_mask = images, size, frames, load_mask
         self.preprocessing = preprocessing
         self.load = load_mask or partial(load_frames, frames=frames, preprocessing=preprocessing)
-        channels = 1 if load_mask else 3 * frames
-        image_bytes = channels * size[0] * size[1]
+        self.channels = 1 if load_mask else 3 * frames
+        image_bytes = self.channels * size[0] * size[1]
         self.slots = min(len(images), max(megabytes, 0) * 2**20 // image_bytes)
+        self._arena: Arena | None = None
         # An anonymous map costs nothing until it is written, and forked loader workers share it.
-        memory = np.frombuffer(mmap.mmap(-1, self.slots * (image_bytes + 1) + 1), np.uint8)
-        self.pixels = memory[: self.slots * image_bytes].reshape(self.slots, channels, *size)
-        self.filled = memory[self.slots * image_bytes :]
+        self._keep_in(mmap.mmap(-1, self.slots * (image_bytes + 1) + 1))
 
-    def __reduce__(self) -> tuple[Any, ...]:  # spawned workers share no memory, and copies would pass the budget
-        return PixelCache, (self.images, self.size, 0, self.frames, self.load_mask, self.preprocessing)
+    def _keep_in(self, memory: mmap.mmap) -> None:
+        flat = np.frombuffer(memory, np.uint8)
+        self.pixels = flat[: -self.slots - 1].reshape(self.slots, self.channels, *self.size)
+        self.filled = flat[-self.slots - 1 :]
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Spawned workers share the memory too. Any other copy has none, or the copies would pass the budget."""
+        is_shared = self.slots and get_spawning_popen() is not None
+        if is_shared and self._arena is None:
+            pixels, filled = self.pixels, self.filled
+            self._arena = Arena(pixels.nbytes + filled.nbytes)
+            self._keep_in(self._arena.buffer)
+            for index in np.flatnonzero(filled):
+                self.pixels[index], self.filled[index] = pixels[index], True
+        state = {name: value for name, value in vars(self).items() if name not in ("pixels", "filled")}
+        return state if is_shared else state | {"slots": 0, "_arena": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._keep_in(self._arena.buffer if self._arena else mmap.mmap(-1, 1))
 
     def __getitem__(self, index: int) -> np.ndarray:
         if index >= self.slots:

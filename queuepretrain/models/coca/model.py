@@ -81,7 +81,7 @@ class CoCa(DualEncoder):
         is_filler = torch.arange(len(places), device=places.device) >= mask.sum()
         targets = self.head.classes_of(packing.flat(following).masked_fill(is_filler, -1))
         # At least B rows have no target. Sorting drops them at a shape that the host knows without asking the GPU.
-        rows = (targets < 0).argsort(stable=True)[: len(places) - len(mask)]
+        rows = (targets < 0).int().argsort(stable=True)[: len(places) - len(mask)]
         return CoCaOutput(
             self.image.projection(self.image.summarise(context)),
             self.text.projection(packing.at_last(lower)),

@@ -13,12 +13,11 @@ from queuepretrain.config.loader import to_yaml
 from queuepretrain.config.pretraining import PretrainConfig
 from queuepretrain.errors import TrainingDivergedError, TrainingInterrupted, UserError
 from queuepretrain.files import write_text
+from queuepretrain.process import STOP_SIGNALS
 from queuepretrain.runs.claims import claim, locked
 from queuepretrain.runs.sweep.grid import Value
 from queuepretrain.runs.sweep.outcome import Outcome, Setting
 from queuepretrain.training.run import Run
-
-STOPS = (signal.SIGINT, signal.SIGTERM)
 
 
 @dataclass(frozen=True)
@@ -73,12 +72,13 @@ def run_child(command: list[str]) -> int:
 
     def pass_on(number: int, frame: object) -> None:
         # Always as SIGTERM: a terminal's Ctrl-C reaches the child too, and after a second one it would not checkpoint.
-        if child and not received:
+        # On Windows that would kill it outright, and only the console's Ctrl-C can have come.
+        if child and not received and sys.platform != "win32":
             child.terminate()
         received.append(number)
 
     on_main_thread = threading.current_thread() is threading.main_thread()
-    handlers = {number: signal.signal(number, pass_on) for number in STOPS} if on_main_thread else {}
+    handlers = {number: signal.signal(number, pass_on) for number in STOP_SIGNALS} if on_main_thread else {}
     try:
         child = subprocess.Popen(command, stdout=subprocess.DEVNULL)
         if received:
@@ -87,7 +87,7 @@ def run_child(command: list[str]) -> int:
     finally:
         for number, handler in handlers.items():
             signal.signal(number, handler)
-    received += [number for number in STOPS if code in (-number, 128 + number)]
+    received += [number for number in STOP_SIGNALS if code in (-number, 128 + number)]
     if received:
         raise TrainingInterrupted(128 + received[0])
     return code

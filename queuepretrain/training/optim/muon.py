@@ -57,8 +57,10 @@ def _whiten(matrices: Tensor, state: dict[str, Any], tall: bool, every: int) -> 
         covariance /= covariance.diagonal(dim1=1, dim2=2).mean(1)[:, None, None] + 1e-30
         state.setdefault("covariance", covariance).lerp_(covariance, max(1 - COVARIANCE_DECAY, 1 / count))
     if count <= EARLY_STEPS or count % (2 * every) == 0:
-        variances, axes = torch.linalg.eigh(state["covariance"])
-        state["whitener"] = (axes * (variances.clamp(min=0) + DAMPING).rsqrt()[:, None]) @ axes.mT
+        covariance = state["covariance"]
+        variances, axes = torch.linalg.eigh(covariance.cpu() if covariance.is_mps else covariance)  # MPS may lack it
+        whitener = (axes * (variances.clamp(min=0) + DAMPING).rsqrt()[:, None]) @ axes.mT
+        state["whitener"] = whitener.to(matrices.device)
     whitened = apply(state["whitener"].to(matrices.dtype), matrices)
     gram = gram_of(whitened)
     gram /= torch.linalg.matrix_norm(gram, keepdim=True) + 1e-30

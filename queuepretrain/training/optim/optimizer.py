@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -15,6 +15,15 @@ BETAS = (0.9, 0.98)
 EPSILON = 1e-8
 
 Group = dict[str, Any]  # torch's parameter group, with a `rule`
+
+
+class Rows(NamedTuple):
+    """A word table's gradient."""
+
+    ids: Tensor  # [T]
+    grad: Tensor  # [T, width], with each id's sum in one row
+    owner: Tensor  # [T], that row's index
+    is_read: Tensor | bool  # [T]
 
 
 def parameter_groups(
@@ -56,9 +65,9 @@ class TowerOptimizer(torch.optim.Optimizer):
     def _update(self) -> None:
         live = [[p for p in group["params"] if p.grad is not None] for group in self.param_groups]
         tables = [p for group, ps in zip(self.param_groups, live, strict=True) if group["rule"] == "rows" for p in ps]
-        rows = {p: _sum_repeated_rows(p.grad if p.grad.is_sparse else p.grad.to_sparse(1)) for p in tables}
-        grads = [rows[p][1] if p in rows else p.grad for members in live for p in members]
-        norm = torch.nn.utils.get_total_norm(grads, foreach=True)
+        rows = {p: _sum_repeated_rows(p.grad) if p.grad.is_sparse else _every_row(p.grad) for p in tables}
+        grads = [rows[p].grad if p in rows else p.grad for members in live for p in members]
+        norm = torch.nn.utils.get_total_norm(grads)
         loss_scale = getattr(self, "grad_scale", None)
         loss_scale = 1.0 if loss_scale is None else loss_scale
         self.grad_norm, self.skipped = norm / loss_scale, ~norm.isfinite()
@@ -69,7 +78,7 @@ class TowerOptimizer(torch.optim.Optimizer):
                     self._adamw(group, members, divisor)
                 case "rows":
                     for table in members:
-                        self._rows(group, table, *rows[table], divisor)
+                        self._rows(group, table, rows[table], divisor)
                 case "muon":
                     for shape in {matrix.shape for matrix in members}:
                         stack = [matrix for matrix in members if matrix.shape == shape]
@@ -80,29 +89,41 @@ class TowerOptimizer(torch.optim.Optimizer):
             if not self.state[p]:
                 self.state[p].update(mean=torch.zeros_like(p), square=torch.zeros_like(p), count=p.new_zeros(()))
         means, squares, counts = ([self.state[p][key] for p in members] for key in ("mean", "square", "count"))
+        grads: list[Any] = [p.grad for p in members]
+        scaling: dict[str, Any] = {"grad_scale": divisor, "found_inf": self.skipped.float()}
+        if divisor.is_mps and members:  # its fused kernel cannot be relied on to heed those two
+            if self.skipped:
+                return
+            torch._foreach_div_(grads, divisor)
+            scaling = {}
         adamw(
-            members, [p.grad for p in members], means, squares, [], counts,  # type: ignore[misc]
-            fused=True, grad_scale=divisor, found_inf=self.skipped.float(), amsgrad=False, maximize=False,
+            members, grads, means, squares, [], counts, fused=True, **scaling, amsgrad=False, maximize=False,
             beta1=BETAS[0], beta2=BETAS[1], eps=EPSILON, lr=group["lr"], weight_decay=group["weight_decay"],
         )  # fmt: skip
 
-    def _rows(self, group: Group, table: Tensor, ids: Tensor, grad: Tensor, owner: Tensor, divisor: Tensor) -> None:
+    def _rows(self, group: Group, table: Tensor, rows: Rows, divisor: Tensor) -> None:
         """Adam with one second moment a row and no first: the state is 2 V numbers, and unread rows cost nothing."""
         state = self.state[table]
         if not state:
             state.update(square=table.new_zeros(len(table)), count=table.new_zeros(len(table)))
-        grad = torch.where(self.skipped, 0, grad / divisor)
-        taken = (~self.skipped).float()
+        ids, grad = rows.ids, rows.grad.div_(divisor).masked_fill_(self.skipped, 0)
+        taken = (~self.skipped & rows.is_read).float()
         count = state["count"][ids] + taken
-        square = state["square"][ids].lerp_(grad.square().mean(1)[owner], taken * (1 - BETAS[1]))
+        square = state["square"][ids].lerp_(grad.square().mean(1)[rows.owner], taken * (1 - BETAS[1]))
         state["count"][ids], state["square"][ids] = count, square  # repeats write the same value
         size = (square / (1 - BETAS[1] ** count.clamp(min=1))).sqrt_().add_(EPSILON)
         table.index_add_(0, ids, grad.div_(size[:, None]), alpha=-group["lr"])
 
 
-def _sum_repeated_rows(grad: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """`coalesce` at a fixed shape: ids [T]; gradients [T, width], each id's sum in one row; that row's index [T]."""
+def _every_row(grad: Tensor) -> Rows:
+    """For a dense gradient. Picking out the rows that were read would wait for the GPU."""
+    ids = torch.arange(len(grad), device=grad.device)
+    return Rows(ids, grad, ids, grad.any(1))
+
+
+def _sum_repeated_rows(grad: Tensor) -> Rows:
+    """`coalesce` at a fixed shape."""
     ids, values = grad._indices()[0], grad._values()
     ordered, order = ids.sort(stable=True)
     owner = order[torch.searchsorted(ordered, ids.contiguous())]
-    return ids, torch.zeros_like(values).index_add_(0, owner, values), owner
+    return Rows(ids, torch.zeros_like(values).index_add_(0, owner, values), owner, True)

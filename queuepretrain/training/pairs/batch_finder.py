@@ -6,18 +6,23 @@ from functools import partial
 
 import numpy as np
 import torch
+from torch.nn import functional
 
 from queuepretrain.config.pretraining import PretrainConfig
+from queuepretrain.data.batching.pairs import Batch
 from queuepretrain.data.splits import Splits
 from queuepretrain.errors import UserError
-from queuepretrain.models.hardware import autocast, choose_device, choose_dtype
-from queuepretrain.training.pairs.data import PairDataModule
+from queuepretrain.models.hardware import autocast, choose_device, choose_dtype, is_out_of_memory
+from queuepretrain.objectives.queue import FeatureQueue
+from queuepretrain.training.pairs.data import VALIDATION_BATCH, PairDataModule, with_uncaptioned
 from queuepretrain.training.pairs.encoders import starting_encoder
 from queuepretrain.training.pairs.module import PretrainModule
+from queuepretrain.training.teacher.stand_in import RandomLessons
 
 BATCH_MULTIPLE = 8
 MAX_BATCH = 4096
 HEADROOM = 0.9  # for the CUDA context and fragmentation
+STEP_BACK = 0.85
 
 
 def largest_fitting(fits: Callable[[int], bool], limit: int) -> int:
@@ -29,48 +34,109 @@ def largest_fitting(fits: Callable[[int], bool], limit: int) -> int:
     return low * BATCH_MULTIPLE
 
 
-def trial_steps(config: PretrainConfig, splits: Splits, device: torch.device) -> Callable[[int], None]:
-    """A function that takes two training steps at a batch size, on throwaway towers and the longest captions."""
-    encoder = starting_encoder(config, splits)
-    data = PairDataModule(config, encoder, splits)
-    module = PretrainModule(data.config, encoder).to(device)
-    optimizer, pairs = module.configure_optimizers(), splits.train
-    longest = np.argsort([-len(pairs.texts[text]) for text in pairs.rows[:, 1]]).tolist()
+def first_fitting(fits: Callable[[int], bool], size: int) -> int:
+    """From `size` down in long strides, for when each trial costs a compilation."""
+    while size and not fits(size):
+        size = int(size * STEP_BACK) // BATCH_MULTIPLE * BATCH_MULTIPLE
+    return size
 
-    def train(size: int) -> None:
-        batch = data.train.of_rows(longest[:size], config.train.chunk_size, config.train.compile) if longest else {}
+
+class Trial:
+    """Training steps on throwaway towers and the longest captions, beside all that a long run keeps on the device."""
+
+    def __init__(self, config: PretrainConfig, splits: Splits, device: torch.device) -> None:
+        encoder, pairs = starting_encoder(config, splits), splits.train
+        self.data, self.device = PairDataModule(config, encoder, splits), device
+        self.module = PretrainModule(self.data.config, encoder)
+        if self.module.teacher:
+            self.module.teacher.learn_from(
+                RandomLessons.like(config, encoder.image, len(pairs) > 0), encoder, self.data
+            )
+        self.optimizer = self.module.to(device).configure_optimizers()
+        self.longest = np.argsort([-len(pairs.texts[text]) for text in pairs.rows[:, 1]]).tolist()
+        self.cached_features = torch.empty(self._cached_numbers(), device=device)
+        for queue in self.module.modules():
+            if isinstance(queue, FeatureQueue):
+                queue.push(functional.normalize(torch.randn_like(queue.features)))
+
+    def _cached_numbers(self) -> int:
+        """At most what `IndexedSample.encode_frozen` will keep."""
+        module, pairs = self.module, self.data.splits.train
+        counts = {"image": len(pairs.images), "text": len(pairs.texts)}
+        towers = {side: module.encoder.tower(side) for side in module.constant_sides}
+        sizes = [counts[side] * tower.width for side, tower in towers.items() if tower.is_frozen]
+        return sum(size for size in sizes if 4 * size <= module.config.data.cache_mb * 2**20)
+
+    def batch(self, size: int) -> Batch:
+        data, loop = self.data, self.module.config.train
+
+        def pairs(step: int, count: int, seed: int) -> Batch:
+            return data.train.of_rows(np.resize(self.longest, count).tolist(), loop.chunk_size, loop.compile)
+
+        if data.uncaptioned:
+            batch = with_uncaptioned(pairs, data.uncaptioned, data.splits.batch_shares(size), 0, size, loop.seed)
+        else:
+            batch = pairs(0, size, loop.seed) if self.longest else {}
         if data.links:
-            batch |= data.links.of_step(0, size // 2 if longest else size, config.train.seed)
-        for _ in range(2):  # the second has the optimiser's state in memory too
-            with autocast(device, choose_dtype(config.train.precision, device)):
-                loss = module.training_step(data.transfer_batch_to_device(batch, device, 0), 0)
-            optimizer.zero_grad()
-            loss.backward()
-            optimizer.step()
+            batch |= data.links.of_step(0, size // 2 if self.longest else size, loop.seed)
+        return data.transfer_batch_to_device(batch, self.device, 0)
 
-    return train
+    def eager(self, size: int, steps: int = 2) -> None:
+        """The second step has the optimiser's state in memory too."""
+        batch, dtype = self.batch(size), choose_dtype(self.module.config.train.precision, self.device)
+        self.module.train()
+        for _ in range(steps):
+            self.optimizer.zero_grad()
+            torch.compiler.cudagraph_mark_step_begin()
+            with autocast(self.device, dtype):
+                loss = self.module.training_step(batch, 0)
+            loss.backward()
+            self.optimizer.step()
+        self.optimizer.zero_grad()
+        tower = self.module.encoder.image
+        with torch.no_grad(), autocast(self.device, dtype):  # as validation does
+            tower.eval()(torch.zeros(VALIDATION_BATCH, 3 * tower.frames, *tower.size, device=self.device).byte())
+
+    def compiled(self, size: int) -> None:
+        """CUDA graphs keep a pool that nothing else may use. They are recorded in the second step."""
+        self.module.compile_towers()
+        try:
+            self.eager(size, 3)
+        finally:
+            torch.compiler.reset()
+
+
+def memory_budget(gigabytes: float) -> float:
+    return HEADROOM * min(gigabytes * 2**30, torch.cuda.mem_get_info()[0])
+
+
+def fits_within(budget: float, train: Callable[[int], None], size: int) -> bool:
+    _forget_gpu_memory()
+    try:
+        train(size)
+    except RuntimeError as error:
+        if not is_out_of_memory(error):
+            raise
+        return False
+    return torch.cuda.max_memory_reserved() <= budget
+
+
+def _forget_gpu_memory() -> None:
+    gc.collect()
+    torch.cuda.empty_cache()
+    torch.cuda.reset_peak_memory_stats()
 
 
 def largest_batch(config: PretrainConfig, splits: Splits) -> int:
     device = choose_device(config.train.accelerator)
     if device.type != "cuda":
-        raise UserError("train.memory_gb is a budget of GPU memory; on a CPU, set train.batch_size")
-    budget = HEADROOM * min((config.train.memory_gb or 0) * 2**30, torch.cuda.mem_get_info()[0])
-
-    def fits(train: Callable[[int], None], size: int) -> bool:
-        torch.cuda.empty_cache()
-        torch.cuda.reset_peak_memory_stats()
-        try:
-            train(size)
-        except torch.OutOfMemoryError:
-            return False
-        return torch.cuda.max_memory_reserved() <= budget
-
-    found = largest_fitting(
-        partial(fits, trial_steps(config, splits, device)), min(MAX_BATCH, len(splits.train) or splits.samples)
-    )
-    gc.collect()
-    torch.cuda.empty_cache()
+        raise UserError(f"train.memory_gb is a budget of CUDA memory; on {device.type}, set train.batch_size")
+    budget, trial = memory_budget(config.train.memory_gb or 0), Trial(config, splits, device)
+    found = largest_fitting(partial(fits_within, budget, trial.eager), min(MAX_BATCH, splits.samples))
+    if config.train.compile:
+        found = first_fitting(partial(fits_within, budget, trial.compiled), found)
+    del trial
+    _forget_gpu_memory()  # or the run would report the peak of a trial that did not fit
     if not found:
         raise UserError(f"a batch of 8 does not fit {config.train.memory_gb} GB: set train.checkpoint_activations=true")
     return found

@@ -73,7 +73,7 @@ class PairDataModule(CountingDataModule):
         loop, train = self.config.train, self._train_batches(self.train.pixels, readable)
         pairs = partial(train.of_step, chunk_size=loop.chunk_size, few_shapes=loop.compile)
         if self.uncaptioned:
-            pairs = partial(_with_uncaptioned, pairs, self.uncaptioned, self.splits.batch_shares(loop.batch_size))
+            pairs = partial(with_uncaptioned, pairs, self.uncaptioned, self.splits.batch_shares(loop.batch_size))
         if self.links is None:
             return pairs
         return partial(_with_links, pairs, self.links) if self.splits.parts else self.links.of_step
@@ -99,7 +99,7 @@ def _validation_batch(val: PairBatches, part: tuple[str, Sequence[int]]) -> Batc
     return {"side": "rows", "rows": val.pairs.rows, "problems": []} if part[0] == "rows" else val.of_one_side(part)
 
 
-def _with_uncaptioned(
+def with_uncaptioned(
     pairs: Callable[..., Batch], images: PairBatches, shares: tuple[int, int], step: int, batch_size: int, seed: int
 ) -> Batch:
     """`shares` of `batch_size`. The images' `lone_pixels`, `lone_ids` and `lone_keys` lie beside those of any pairs."""

@@ -127,10 +127,13 @@ class PretrainModule(Task):
             self.averaged.image.load_state_dict(self.encoder.image.state_dict())
             self.averaged.text.load_state_dict(self.encoder.text.state_dict())
         if self.config.train.compile:
-            # A CUDA graph owns one set of activations, and gradient caching needs the tower several times a step.
-            graphs = self.device.type == "cuda" and not self.config.train.chunk_size
-            for tower in (self.encoder.image, self.encoder.text):
-                tower.compile_blocks(mode="reduce-overhead" if graphs else None)
+            self.compile_towers()
+
+    def compile_towers(self) -> None:
+        # A CUDA graph owns one set of activations, and gradient caching needs the tower several times a step.
+        graphs = self.device.type == "cuda" and not self.config.train.chunk_size
+        for tower in (self.encoder.image, self.encoder.text):
+            tower.compile_blocks(mode="reduce-overhead" if graphs else None)
 
     def _prepare_for(self, loader: Any) -> Sample:
         if not (isinstance(loader, TrainingLoader) and isinstance(loader.data, PairDataModule)):
