@@ -34,18 +34,22 @@ def train_ours(preset: str, table: Path, out: Path, seed: int, settings: Sequenc
     shutil.rmtree(out, ignore_errors=True)
     fixed = [f"data.train={table}", "data.holdout=0", f"out={out}", f"train.seed={seed}", "train.log_every=5"]
     result = timed([*OURS, "pretrain", preset, *fixed, *settings])
-    lines = qp.Run(out).history()
-    return result | {"pairs_per_second": steady([line["train/pairs_per_second"] for line in lines])}
+    run = qp.Run(out)
+    rate = steady([line["train/pairs_per_second"] for line in run.history()])
+    return result | {"pairs_per_second": rate, "batch_size": run.started_with()["settings"]["train.batch_size"]}
+
+
+def peer_model(track: Track, work: Path, recipe: peer.Recipe) -> Path:
+    """The folder that describes the track's model to open_clip, written on first use."""
+    model = work / f"open_clip-{track.preset}{'-coca' * bool(track.decoder)}-{'tuned' if recipe.tuned else 'default'}"
+    if not model.exists():
+        timed([*peer.COMMAND, "folder", json.dumps(vars(track)), model, recipe.tuned, bool(recipe.environment)])
+    return model
 
 
 def train_peer(track: Track, table: Path, out: Path, seed: int, recipe: peer.Recipe) -> dict[str, float]:
     shutil.rmtree(out, ignore_errors=True)
-    model = out.with_name(
-        f"open_clip-{track.preset}{'-coca' * bool(track.decoder)}-{'tuned' if recipe.tuned else 'default'}"
-    )
-    eager = bool(recipe.environment)
-    if not model.exists():
-        timed([*peer.COMMAND, "folder", json.dumps(vars(track)), model, recipe.tuned, eager])
+    model = peer_model(track, out.parent, recipe)
     result = timed(peer.train_command(track, model, table, out, seed, recipe), recipe.environment)
     # Each line of its log has the mean time of a step, loading included, since the line before.
     times = re.findall(r"Batch \(t\): ([\d.]+)", (out / "out.log").read_text())

@@ -1,5 +1,6 @@
 """Timing whole processes, running many at once, and printing the figures."""
 
+import math
 import os
 import statistics
 import subprocess
@@ -24,13 +25,22 @@ def timed(command: Sequence[Any], environment: dict[str, str] | None = None) -> 
         process = subprocess.Popen(
             list(map(str, command)), stdout=output, stderr=output, env=os.environ | (environment or {})
         )
-        _, status, usage = os.wait4(process.pid, 0)
+        peak_mb = _wait(process)
         seconds = time.perf_counter() - started
-        process.returncode = os.waitstatus_to_exitcode(status)
         if process.returncode:
             output.seek(0)
             raise RuntimeError(output.read().decode(errors="replace")[-3000:])
-    return {"seconds": seconds, "peak_mb": usage.ru_maxrss / 1024}
+    return {"seconds": seconds, "peak_mb": peak_mb}
+
+
+def _wait(process: subprocess.Popen) -> float:
+    """Gives its peak memory in MB, which Windows does not report."""
+    if sys.platform == "win32":
+        process.wait()
+        return math.nan
+    _, status, usage = os.wait4(process.pid, 0)
+    process.returncode = os.waitstatus_to_exitcode(status)
+    return usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
 
 
 def side_by_side(run: Callable[[Job], Result], jobs: Sequence[Job], at_once: int) -> dict[Job, Result]:

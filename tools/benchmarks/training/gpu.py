@@ -1,79 +1,93 @@
-"""The GPU track: pairs/s of `deit_roberta` and of open_clip, each at its largest batch under a memory cap.
+"""The GPU track: our pairs/s and open_clip's, each at its largest batch under the same memory cap.
 
     python -m tools.benchmarks gpu
 
-It needs no network. Without a GPU it runs a few steps of 8 on the CPU, which checks the script and nothing else.
+It needs no network. Both batches come from one search with one budget, and both runs have as many loader workers.
+With --cpu it takes a few steps of toy towers, which checks the script and nothing else.
 """
 
 import argparse
+import itertools
 import os
+import subprocess
+import sys
+from collections.abc import Iterator
 from dataclasses import replace
 
 import torch
 
-from queuepretrain.training.pairs.batch_finder import largest_fitting
+from queuepretrain.data.batching.workers import default_workers
+from queuepretrain.models.hardware import best_device, has_native_bf16
+from queuepretrain.training.pairs.batch_finder import MAX_BATCH
 from tools.benchmarks.shared import peer
 from tools.benchmarks.shared.arguments import benchmark_parser
-from tools.benchmarks.shared.contenders import train_ours, train_peer
-from tools.benchmarks.shared.generated_track import write_generated_track
+from tools.benchmarks.shared.contenders import ADAMW, peer_model, train_ours, train_peer
+from tools.benchmarks.shared.generated_track import SHAPES, write_generated_track
 from tools.benchmarks.shared.measure import print_table, spread
 from tools.benchmarks.shared.tracks import read_pairs, write_pairs
 
 # Python imports `sitecustomize` at start-up, which puts both toolkits under the same cap without changing either.
-CAP = """import torch
-torch.cuda.set_per_process_memory_fraction(min(1.0, {gb} * 2**30 / torch.cuda.get_device_properties(0).total_memory))
-"""
+CAP = "import torch; torch.cuda.set_per_process_memory_fraction({share})"
+CONTEXT_GB = 1  # what CUDA takes for a process, outside torch's count
 
 
-def measure(options: argparse.Namespace) -> None:
-    work, on_gpu = options.work, torch.cuda.is_available()
-    os.environ["HF_HUB_OFFLINE"] = "1"
-    steps = options.steps if on_gpu else 2
-    track, table, settings = write_generated_track(work, steps * 1024, 1024 if on_gpu else 16)
-    pairs, recipe = read_pairs(table), peer.Recipe("--workers 0", batch_size=8, epochs=1)
+def cap_memory(options: argparse.Namespace) -> float:
+    """For every process started from here on. Gives the cap in GB, which a small card lowers."""
+    free, total = torch.cuda.mem_get_info()
+    gigabytes = round(min(options.memory_gb, free / 2**30 - CONTEXT_GB), 1)
+    (options.work / "sitecustomize.py").write_text(CAP.format(share=gigabytes * 2**30 / total))
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(options.work), os.environ.get("PYTHONPATH")]))
+    return gigabytes
 
-    def run_peer(recipe: peer.Recipe, steps: int) -> dict[str, float]:
-        sample = write_pairs(work / "sample.csv", pairs[: steps * recipe.batch_size])
-        return train_peer(track, sample, work / "peer", 0, recipe)
 
-    def peer_fits(size: int) -> bool:
-        try:
-            run_peer(replace(recipe, batch_size=size), 3)
-        except RuntimeError as error:
-            if "out of memory" not in str(error):
-                raise
-            return False
-        return True
+def rows_of(shape: str, options: argparse.Namespace, device: str, gigabytes: float) -> Iterator[list[object]]:
+    work, on_gpu, steps = options.work / shape, device == "cuda", options.steps
+    track, table, settings = write_generated_track(work, 4 * MAX_BATCH, 1024 if on_gpu else 16, shape)
+    workers = default_workers(1)
+    precision = ("amp_bf16" if has_native_bf16(torch.device(device)) else "amp") if on_gpu else "fp32"
+    flags = f"--precision {precision} --workers {workers} --grad-clip-norm 1 {ADAMW}"
+    recipe = peer.Recipe(flags, device=device, epochs=1)
+    search = ["-m", "tools.benchmarks.shared.peer_memory", peer_model(track, work, recipe), table, device, gigabytes]
+    size = int(subprocess.check_output([sys.executable, *map(str, search)]).split()[-1])
+    if not size:
+        raise SystemExit(f"no batch of open_clip's {shape} fits {gigabytes} GB")
+    sample = write_pairs(work / "sample.csv", list(itertools.islice(itertools.cycle(read_pairs(table)), steps * size)))
+    settings += [f"train.steps={steps}", f"data.workers={workers}", f"train.accelerator={device}"]
+    settings += [f"train.memory_gb={gigabytes}" if on_gpu else f"train.batch_size={size}"]
 
-    if on_gpu:
-        (work / "sitecustomize.py").write_text(CAP.format(gb=options.memory_gb))
-        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(work), os.environ.get("PYTHONPATH")]))
-        precision = "amp_bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "amp"
-        flags = f"--precision {precision} --workers 8 --grad-clip-norm 1 --opt-kwargs fused=True"
-        recipe = replace(recipe, flags=flags, device="cuda")
-        recipe = replace(recipe, batch_size=largest_fitting(peer_fits, 1024))
-    settings += [f"train.steps={steps}", f"train.memory_gb={options.memory_gb}" if on_gpu else "train.batch_size=8"]
-
-    rows = []
-    for compiled in (False, True) if on_gpu else (False,):
-        flags = f"{recipe.flags} --torchcompile --text-pad-multiple 16" if compiled else recipe.flags
-        rates = [
-            (
-                run_peer(replace(recipe, flags=flags), steps)["pairs_per_second"],
-                train_ours(track.preset, table, work / "ours", seed, [*settings, f"train.compile={compiled}"])[
-                    "pairs_per_second"
-                ],
+    for compiled in (False,) if options.eager_only else (False, True):
+        more = " --torchcompile --text-pad-multiple 16" if compiled else ""
+        theirs, ours = [], []
+        for seed in range(options.seeds):
+            theirs.append(
+                train_peer(track, sample, work / "peer", seed, replace(recipe, flags=flags + more, batch_size=size))
             )
-            for seed in range(options.seeds if on_gpu else 1)
-        ]
-        ratios = (ours / theirs for theirs, ours in rates)
-        rows.append(["compiled" if compiled else "eager", *map(spread, zip(*rates, strict=True)), spread(ratios, 2)])
-    device = torch.cuda.get_device_name() if on_gpu else "no GPU: a check of the script only"
-    print_table([device, "open_clip pairs/s", "ours pairs/s", "ratio"], rows)
+            ours.append(train_ours(track.preset, table, work / "ours", seed, [*settings, f"train.compile={compiled}"]))
+        rates = [[run["pairs_per_second"] for run in side] for side in (theirs, ours)]
+        ratio = spread((our / their for their, our in zip(*rates, strict=True)), 2)
+        name = f"{shape}, {'compiled' if compiled else 'eager'}"
+        yield [name, size, spread(rates[0]), ours[-1]["batch_size"], spread(rates[1]), ratio]
 
 
 def main() -> None:
     parser = benchmark_parser(__doc__, work="runs/benchmark-gpu", seeds=True)
+    parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=["deit_roberta", "vit_b_32"])
     parser.add_argument("--memory-gb", type=float, default=8)
     parser.add_argument("--steps", type=int, default=100)
-    measure(parser.parse_args())
+    parser.add_argument("--eager-only", action="store_true")
+    parser.add_argument("--cpu", action="store_true")
+    options = parser.parse_args()
+    os.environ["HF_HUB_OFFLINE"] = "1"
+    options.work.mkdir(parents=True, exist_ok=True)
+    found, problem = best_device()
+    if options.cpu:
+        vars(options).update(shapes=["toy"], steps=10, seeds=1, eager_only=True)
+        device, gigabytes, title = "cpu", 0.0, "No GPU: a check of the script only"
+    elif found.type == "cuda":
+        device, gigabytes = "cuda", cap_memory(options)
+        title = f"{torch.cuda.get_device_name()}, {gigabytes:g} GB"
+    else:
+        parser.exit(2, f"error: {problem or 'torch sees no CUDA GPU'}. --cpu checks the script alone\n")
+    rows = (row for shape in options.shapes for row in rows_of(shape, options, device, gigabytes))
+    print()
+    print_table([title, "open_clip's batch", "Its pairs/s", "Our batch", "Our pairs/s", "Ratio"], rows)

@@ -1,0 +1,129 @@
+"""What a step asks of a GPU, and the command that checks a real one."""
+
+import importlib
+import re
+import sys
+import time
+from functools import cache, partial
+from pathlib import Path
+from typing import get_args
+
+import pytest
+import pytorch_lightning as pl
+import torch
+from torch._subclasses import FakeTensor, FakeTensorMode
+from torch.utils._pytree import tree_map_only
+
+from queuepretrain.config.names import TaskName
+from queuepretrain.config.pretraining import PretrainConfig
+from queuepretrain.data.batching.augment import apply_views, random_views
+from queuepretrain.models.heads.detector import Detector
+from queuepretrain.models.heads.fcos_loss import NO_BOX, fcos_loss
+from queuepretrain.models.towers.image import ImageTower
+from queuepretrain.models.towers.timm_backbone import create_backbone
+from queuepretrain.models.towers.tower import Projection
+
+
+@pytest.mark.parametrize("counts", [(0, 0), (1, 0), (9, 4)])
+def test_the_detection_loss_and_its_gradients_are_torchvisions(counts):
+    tower = ImageTower(*create_backbone("test_vit", False, (256, 384), {"depth": 1}))
+    detector, targets = Detector(tower, 3, 100), []
+    for count in counts:
+        corners = torch.rand(count, 2) * 100
+        boxes = torch.cat([corners, corners + 8 + torch.rand(count, 2) * torch.linspace(30, 280, count)[:, None]], 1)
+        targets.append({"boxes": boxes, "labels": torch.randint(NO_BOX if count > 1 else 0, 3, (count,))})
+    shapes = {"cls_logits": 3, "bbox_regression": 4, "bbox_ctrness": 1}
+    raw = {name: (2 * torch.randn(2, len(detector.anchors), width)).requires_grad_() for name, width in shapes.items()}
+
+    def outputs():
+        return raw | {"bbox_regression": raw["bbox_regression"].relu()}
+
+    kept = [{key: value[target["labels"] != NO_BOX] for key, value in target.items()} for target in targets]
+    theirs = sum(detector.fcos.compute_loss(kept, outputs(), [detector.anchors] * 2, detector.level_sizes).values())
+    ours = fcos_loss(outputs(), detector.anchors, detector.level_sizes, targets)
+    torch.testing.assert_close(ours, theirs)
+    torch.testing.assert_close(*(torch.autograd.grad(loss, list(raw.values())) for loss in (ours, theirs)))
+
+
+def test_crops_on_apples_gpu_are_the_same(monkeypatch):
+    pixels, views = torch.rand(16, 3, 8, 12), random_views(16, 0.9, True, torch.device("cpu"))
+    expected = apply_views(pixels, views)
+    monkeypatch.setattr(torch.Tensor, "is_mps", True)
+    torch.testing.assert_close(apply_views(pixels, views), expected)
+
+
+@pytest.fixture(scope="module")
+def checks():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(Path(__file__).parents[2])
+        return importlib.import_module("tools.gpu_checks.checks")
+
+
+@pytest.fixture(scope="module")
+def cases(checks, tmp_path_factory):
+    cases = checks.Cases(tmp_path_factory.mktemp("gpu_checks"))
+    return cases, cases.pretraining() | cases.finetuning()
+
+
+class Enough(Exception):
+    pass
+
+
+@pytest.mark.parametrize("name", ["coca", "clicks", "teacher", *get_args(TaskName)])
+def test_a_step_stays_on_the_gpu_and_never_waits_for_it(checks, cases, name):
+    """Fake CUDA tensors have no values, so `item` or `nonzero` raises. So does meeting a tensor of the CPU."""
+    mode = FakeTensorMode(allow_non_fake_inputs=True)
+
+    def on_gpu(tensor):
+        return FakeTensor(mode, tensor.detach().to("meta"), torch.device("cuda", 0))
+
+    def fake_steps(trainer, module, batch, _):
+        for term in getattr(module, "each_term", ()):  # these are read from disk
+            batch, term.additions = batch | term.additions(batch), lambda _: {}
+        module.cpu = lambda: module  # for Lightning's teardown
+        for layer in module.modules():
+            for key, weight in layer.named_parameters(recurse=False):
+                layer._parameters[key] = on_gpu(weight).requires_grad_(weight.requires_grad)
+            layer._buffers.update({key: on_gpu(buffer) for key, buffer in layer.named_buffers(recurse=False)})
+            if isinstance(layer, torch.nn.Embedding):
+                layer.sparse = False  # as under DDP
+        optimizer, batch = module.configure_optimizers(), tree_map_only(torch.Tensor, on_gpu, batch)
+        with mode:
+            loss = module.training_step(batch, 0)
+            for weight in module.parameters():  # torch's backward pass would look for the real card
+                weight.grad = torch.zeros_like(weight)
+            optimizer.step()
+            with pytest.raises(Exception, match="local_scalar_dense"):
+                loss.item()
+        assert optimizer.grad_norm.is_cuda
+        raise Enough
+
+    with pytest.raises(Enough):
+        cases[0].train(
+            cases[1][name] | checks.CROPS | {"train.accelerator": "cpu"},
+            pl.callbacks.LambdaCallback(on_train_batch_start=fake_steps),
+        )
+
+
+def test_the_gpu_checks_cover_every_objective_and_task(cases):
+    assert {*get_args(PretrainConfig.model_fields["objective"].annotation), *get_args(TaskName)} <= set(cases[1])
+
+
+def test_they_pass_on_the_cpu_and_fail_for_a_wrong_gradient(checks, cases, monkeypatch, capsys):
+    cases, settings = cases[0], cases[1]["contrastive"]
+    reference = cache(partial(checks.Reference.of, cases, settings))
+    check = partial(checks.agrees, reference, cases, settings, "cpu", "fp32")
+    assert checks.passes("sound", check)
+    project = Projection.forward
+    monkeypatch.setattr(Projection, "forward", lambda self, pooled: project(self, (pooled + pooled.detach()) / 2))
+    assert not checks.passes("faulty", check)
+    assert re.search(r"\| faulty \| FAILED \| .*gradient is past", capsys.readouterr().out)
+
+
+def test_a_part_that_hangs_is_ended_at_its_deadline(checks, tmp_path, monkeypatch):
+    command = importlib.import_module("tools.gpu_checks.__main__")
+    scripts = {"training": "import time; time.sleep(60)", "compile": "pass", "track": "raise SystemExit(1)"}
+    monkeypatch.setattr(command, "command_of", lambda part, *_: [sys.executable, "-Sc", scripts[part]])
+    monkeypatch.setitem(command.DEADLINES, "training", 0.2)
+    outcomes = command.run_parts(list(scripts), "cuda", tmp_path, time.monotonic())
+    assert outcomes == {"training": "FAILED: out of time", "compile": "ok", "track": "FAILED"}

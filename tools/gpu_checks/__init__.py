@@ -1,0 +1,1 @@
+"""Checks that need a GPU. See `python -m tools.gpu_checks --help`."""
