@@ -23,6 +23,8 @@ from queuepretrain.runs.adapting.choice import Merit
 from queuepretrain.runs.adapting.module import AdaptModule
 from queuepretrain.training.frozen.cache import FeatureFile, make_room
 from queuepretrain.training.run import Run
+from queuepretrain.training.teacher import encoders
+from queuepretrain.training.terms.teacher import TeacherTerm
 
 
 def write_recoloured(table, count, seed):
@@ -122,6 +124,18 @@ def test_a_run_of_the_maps_alone_shares_the_cache(adapted, settings, strong_maps
     run = qp.pretrain("adapt", **settings | {"adapt.blocks": 0}, out=tmp_path)
     changed = changed_names(run, settings["init"])
     assert changed == {"image.projection.weight", "text.projection.weight"}
+
+
+def test_as_a_teacher_it_goes_on_from_its_cached_states(adapted, settings, small, tmp_path, monkeypatch):
+    batches, forward = [], TeacherTerm.forward
+    monkeypatch.setattr(TeacherTerm, "forward", lambda *given: batches.append(given[-1]) or forward(*given))
+    taught = small | {"teacher.model": adapted.path, "data.train": settings["data.train"], "train.steps": 1}
+    with monkeypatch.context() as patch:
+        patch.setattr(encoders, "pooled_batches", lambda tower, reader, items, _: pytest.fail("ran") if items else [])
+        qp.pretrain("micro", **taught, out=tmp_path)
+    with torch.no_grad():
+        expected = qp.load(adapted).image_tower(batches[0]["pixels"])
+    torch.testing.assert_close(batches[0]["teacher_images"], expected, atol=5e-3, rtol=0)
 
 
 def test_the_guard_keeps_other_texts_in_place(settings, strong_maps, tmp_path):

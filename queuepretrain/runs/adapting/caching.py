@@ -19,11 +19,10 @@ def open_cache(sides: Sequence[TowerFeatures], with_states: Sequence[TowerFeatur
         return
     files: list[tuple[FeatureFile, TowerFeatures, float]] = []  # with the bytes of one item
     for side in with_states:
-        tokens, width = side.state_shape()
-        each = OVERHEAD * 2 * tokens * width
+        each = OVERHEAD * 2 * side.mean_tokens() * side.reader.hidden_width
         if each * len(side.items) <= left:
             left -= each * len(side.items)
-            files.append((side.open_states(folder, width), side, each))
+            files.append((side.open_states(folder), side, each))
         else:
             message = "the %s' states need %.1f GB, past cache.gb or the disk: each step will run the whole tower"
             log.warning(message, side.reader.name, each * len(side.items) / 2**30)

@@ -1,6 +1,5 @@
 """One tower's features for a run's items, each computed once: the states under its trained blocks, and its output."""
 
-import itertools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -8,14 +7,14 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 
 from queuepretrain.data.pairs import taken
 from queuepretrain.models.running import Inference
 from queuepretrain.models.towers.tower import Tower
 from queuepretrain.progress import counting
-from queuepretrain.training.frozen.cache import FeatureFile, network_mark
-from queuepretrain.training.frozen.readers import Reader, pooled_batches, pooled_mark, tokens_a_batch
+from queuepretrain.training.frozen.cache import FeatureFile
+from queuepretrain.training.frozen.readers import Reader, pooled_batches, pooled_mark
+from queuepretrain.training.frozen.states import States, items_a_batch
 
 LARGEST_HALF = torch.finfo(torch.float16).max
 ITEMS_MEASURED = 256
@@ -32,7 +31,7 @@ class TowerFeatures:
         self.keys = [reader.key(item) for item in items]
         self.readable = np.ones(len(items), bool)
         self.outputs: FeatureFile | None = None
-        self.states: FeatureFile | None = None
+        self.states: States | None = None
 
     def open_outputs(self, folder: Path) -> FeatureFile:
         """They are the starting model's, so this comes before any training."""
@@ -40,28 +39,25 @@ class TowerFeatures:
         self.outputs = FeatureFile(folder, mark, self.tower.width, np.float32)
         return self.outputs
 
-    def open_states(self, folder: Path, width: int) -> FeatureFile:
-        lower = itertools.chain(*self.tower.layers()[: 1 + self.frozen])
-        mark = network_mark(lower, self.reader.facts, self.dtype, self.frozen)
-        self.states = FeatureFile(folder, mark, width, np.float16)
-        return self.states
+    def open_states(self, folder: Path) -> FeatureFile:
+        self.states = States.open(folder, self.tower, self.reader, self.dtype, self.frozen)
+        return self.states.file
 
     @torch.no_grad()
-    def state_shape(self) -> tuple[float, int]:
-        """An item's mean number of tokens, and their width."""
-        batches = self.reader.batches(self.items[:: max(1, len(self.items) // ITEMS_MEASURED)])
-        lengths, width = [], self.tower.width
-        for batch in batches:
-            _, length, width = self.tower.states_below(0, *self._on_device(batch.tensors)).shape
-            lengths += batch.lengths or [length]
+    def mean_tokens(self) -> float:
+        """Of an item's states."""
+        lengths = []
+        for batch in self.reader.batches(self.items[:: max(1, len(self.items) // ITEMS_MEASURED)]):
             if batch.lengths is None:  # images all have the same
-                break
-        return float(np.mean(lengths or [0])), width
+                return self.tower.states_below(0, *self._on_device(batch.tensors)).shape[1]
+            lengths += batch.lengths
+        return float(np.mean(lengths or [0]))
 
     def fill_states(self) -> None:
         if self.states is None:
             return
-        missing, inference = np.flatnonzero(~self.states.has(self.keys)), Inference(self.tower.device, self.dtype)
+        file, inference = self.states.file, Inference(self.tower.device, self.dtype)
+        missing = np.flatnonzero(~file.has(self.keys))
         self.readable[missing] = False
         with counting(f"encoding {self.reader.name}", len(missing), len(self.items)) as advance:
             for batch in self.reader.batches(taken(self.items, missing)):
@@ -70,7 +66,7 @@ class TowerFeatures:
                 arrays = states.clamp(-LARGEST_HALF, LARGEST_HALF).half().cpu().numpy()
                 lengths = batch.lengths or [arrays.shape[1]] * len(arrays)
                 places = missing[batch.places]
-                self.states.put(taken(self.keys, places), (one[:n] for one, n in zip(arrays, lengths, strict=True)))
+                file.put(taken(self.keys, places), (one[:n] for one, n in zip(arrays, lengths, strict=True)))
                 self.readable[places] = True
                 advance(len(places))
 
@@ -107,7 +103,7 @@ class TowerFeatures:
             for done, pooled in pooled_batches(self.tower, self.reader, taken(self.items, places), inference):
                 yield np.array(done), pooled
             return
-        wanted, count = np.flatnonzero(self.readable[places]), tokens_a_batch(self.tower.device) // 64
+        wanted, count = np.flatnonzero(self.readable[places]), items_a_batch(self.tower.device)
         for start in range(0, len(wanted), count):
             with inference():
                 pooled = self.pooled(self.tower, torch.from_numpy(places[wanted[start : start + count]]))
@@ -116,10 +112,7 @@ class TowerFeatures:
     def pooled(self, tower: Tower, ids: Tensor) -> Tensor:
         """From the states, with a gradient for the blocks above them."""
         assert self.states
-        each = [torch.tensor(array) for array in self.states.get(self.keys[place] for place in ids.tolist())]
-        states, lengths = pad_sequence(each, batch_first=True), torch.tensor([len(one) for one in each])
-        mask = torch.arange(states.shape[1]) < lengths[:, None]
-        return tower.pooled_from(self.frozen, *self._on_device([states, mask]))
+        return self.states.pooled(tower, [self.keys[place] for place in ids.tolist()])
 
     def _on_device(self, tensors: Sequence[Tensor]) -> list[Tensor]:
         return [tensor.to(self.tower.device) for tensor in tensors]

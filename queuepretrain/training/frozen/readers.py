@@ -30,6 +30,7 @@ class Inputs(NamedTuple):
 
 class Reader(Protocol):
     name: str
+    hidden_width: int  # of the states between the tower's blocks
     facts: object  # all that decides the features, beside the weights and the item
 
     def key(self, item: Any) -> bytes: ...
@@ -44,7 +45,7 @@ class ImageReader:
 
     def __init__(self, tower: ImageTower, skips: Skips, frames: tuple[int, int] = (1, 1)) -> None:
         self.tower, self.skips, self.frames = tower, skips, frames
-        self.size, self.preprocessing = tower.size, tower.preprocessing
+        self.size, self.preprocessing, self.hidden_width = tower.size, tower.preprocessing, tower.map_width
         self.passes = frames[1]  # through the tower, for one item
         self.facts: object = (tower.description.model_dump_json(exclude={"base"}), PIL.__version__)
         if frames != (1, 1):
@@ -68,7 +69,7 @@ class TextReader:
     name = "texts"
 
     def __init__(self, tower: TextTower, tokenizer: Tokenizer) -> None:
-        self.tower, self.tokenizer = tower, tokenizer
+        self.tower, self.tokenizer, self.hidden_width = tower, tokenizer, tower.backbone.config.hidden_size
         described = tower.description.model_dump(mode="json", exclude={"base"})
         self.facts: object = json.dumps([described, tokenizer.files()], sort_keys=True)
 

@@ -1,6 +1,7 @@
 """What the teacher makes of images and of texts, as rows for the feature cache."""
 
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,11 +10,13 @@ from torch import Tensor
 from torch.nn import functional
 
 from queuepretrain.data.batching.augment import apply_views
+from queuepretrain.data.pairs import taken
 from queuepretrain.models.running import Inference
 from queuepretrain.models.towers.image import ImageTower
 from queuepretrain.models.towers.tower import Tower
 from queuepretrain.training.frozen.cache import network_mark
 from queuepretrain.training.frozen.readers import ImageReader, Reader, pooled_batches, pooled_mark
+from queuepretrain.training.frozen.states import States, items_a_batch
 from queuepretrain.training.teacher.views import StoredViews
 
 MOST_ENLARGEMENT = 2.0  # of a picture that is about to be cropped
@@ -40,11 +43,24 @@ class WholeItems:
     def __init__(self, side: str, tower: Tower, reader: Reader, dtype: torch.dtype) -> None:
         self.side, self.tower, self.reader, self.inference = side, tower, reader, Inference(tower.device, dtype)
         self.layouts = {side: Layout(pooled_mark(tower, reader, dtype), tower.width, np.float32)}
+        self.states: States | None = None
+
+    def look_for_states(self, folder: Path) -> None:
+        """A model that was adapted to these items left the states under its trained blocks."""
+        self.states = States.highest_stored(folder, self.tower, self.reader, self.inference.dtype)
 
     def encode(self, items: Sequence[Any], keys: Sequence[bytes]) -> Iterator[tuple[list[int], Rows]]:
         """Places in `items`, and their rows."""
-        for places, pooled in pooled_batches(self.tower, self.reader, items, self.inference):
-            yield places, {self.side: pooled.numpy()}
+        has_states = self.states.file.has(keys) if self.states else np.zeros(len(keys), bool)
+        stored, rest = np.flatnonzero(has_states), np.flatnonzero(~has_states)
+        count = items_a_batch(self.tower.device)
+        for places in (stored[start : start + count] for start in range(0, len(stored), count)):
+            assert self.states
+            with self.inference():
+                pooled = self.states.pooled(self.tower, taken(keys, places))
+            yield places.tolist(), {self.side: pooled.float().cpu().numpy()}
+        for done, pooled in pooled_batches(self.tower, self.reader, taken(items, rest), self.inference):
+            yield rest[done].tolist(), {self.side: pooled.numpy()}
 
 
 class ViewedImages(WholeItems):

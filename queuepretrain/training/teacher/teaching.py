@@ -60,6 +60,8 @@ def _lessons(config: PretrainConfig, student: ImageTower, data: PairDataModule, 
     if trainer.local_rank == 0:
         _Pass(sides, room.folder, syllabus).make_room(room)
     from_all_ranks(None)  # files may have been started afresh
+    for side in sides:
+        side.look_for_states(room.folder)
     work = _Pass(sides, room.folder, syllabus)
     work.run(trainer.local_rank, trainer.num_devices)
 
