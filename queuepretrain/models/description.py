@@ -81,8 +81,9 @@ Description = DualEncoderDescription | FinetunedDescription
 def format_version(description: Description) -> int:
     """The oldest format that holds `description`. Readers of format 1 squash every image and average every text."""
     pools_by_mean = description.text is None or description.text.pooling == "mean"
-    is_tiled = isinstance(description, FinetunedDescription) and description.tile is not None
-    return 1 if pools_by_mean and description.image.preprocessing == WHOLE_PICTURE and not is_tiled else 2
+    if isinstance(description, FinetunedDescription) and (description.tile or description.task == "multilabel"):
+        return 2
+    return 1 if pools_by_mean and description.image.preprocessing == WHOLE_PICTURE else 2
 
 
 def parse_description(stored: dict[str, Any]) -> Description:

@@ -24,7 +24,7 @@ from queuepretrain.models.folder import ModelFolder
 from queuepretrain.training.run import Run
 
 RANDOM = "random"
-LONGEST_NAME = 40
+LONGEST_NAME = 80
 
 
 class Start(TypedDict):

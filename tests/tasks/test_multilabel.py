@@ -63,7 +63,7 @@ def test_labels_listed_in_a_cell(folder, cell):
 
 
 @pytest.mark.parametrize(
-    "signs", [(1, 0), (1.0, 0.0), (True, False), ("x", ""), ("Yes", "no"), (1, -1), ("1,0", "0,0")]
+    "signs", [(1, 0), (1.0, 0.0), (True, False), ("x", ""), ("Yes", "no"), (1, -1), ("1,0", "0.0e+00")]
 )
 def test_a_column_for_each_class(folder, signs):
     splits = read("multilabel", table(folder, age=range(7), note="", **flag_columns(*signs), is_valid=0))
@@ -153,6 +153,8 @@ def test_label_studios_choices_and_cvats_tags(folder):
     ("columns", "message"),
     [
         ({"labels": ["golden retriever", "cat"] * 3 + ["cat golden retriever"]}, "'golden retriever' may be one label"),
+        ({"labels": ["a", "b", "c", "a, b", "a; c", "b; c", ""]}, "in two ways, as in 'a; c' and 'a, b'"),
+        ({"labels": ["a", "b", "a b", "a c", "b c", "c|d", ""]}, "in two ways"),
         (flag_columns(1, 0) | {"spot": [0, 1, 0, 1, 0, 1, 2]}, "column 'spot' holds '2'"),
         (flag_columns(1, 0) | {"spot": [0, 1, 0, 1, 0, 1, -1]}, "column 'spot' holds -1"),
         (flag_columns(1, 0) | {"category": "leaf"}, "data.label_column=mould,spot,tear"),

@@ -10,7 +10,7 @@ from queuepretrain.data.refs import ImageFile
 from queuepretrain.inference.drawing import colour_of
 from queuepretrain.inference.evaluation.confusion import confusion_of
 from queuepretrain.inference.evaluation.exam import FOUND_SHOWN, Item, Miss, Misses, Section, Table, worst_first
-from queuepretrain.inference.evaluation.pictures import View
+from queuepretrain.inference.evaluation.pictures import VOID, View
 from queuepretrain.metrics.boxes import BoxScorer, Judged
 from queuepretrain.metrics.tags import TagScorer
 from queuepretrain.metrics.vision import MaskScorer
@@ -75,7 +75,7 @@ def _box_miss(query: int, image: ImageFile, judged: Judged, scorer: BoxScorer, m
     shown = view(query, np.concatenate([truth.boxes[missed], judged.boxes[wrong]]).reshape(-1, 2, 2).mean(1))
     true = shown.with_boxes([(truth.boxes[judged.partners[right]], [], FOUND), (truth.boxes[missed], lost, MISSED)])
     found = shown.with_boxes([(judged.boxes[right], [], FOUND), (judged.boxes[wrong], false, WRONG)])
-    summary = Item(f"{len(right)} found, {len(missed)} missed, {len(wrong)} wrong")
+    summary = Item(f"{len(right)} found, {len(missed)} missed, {len(wrong)} wrong{shown.remark}")
     return Miss(
         query,
         summary,
@@ -103,8 +103,10 @@ def mask_mistakes(
         pair = [shown.shrunk(mask) for mask in (truth, guess)]
         drawn.update(np.unique(pair).tolist())
         right, found = ([Item("", images[query], picture=shown.with_mask(mask))] for mask in pair)
-        worst.append(Miss(query, Item(f"{wrong[query]:.1%} of its pixels are wrong"), right, found))
+        worst.append(Miss(query, Item(f"{wrong[query]:.1%} of its pixels are wrong{shown.remark}"), right, found))
     legend = {scorer.classes[index]: colour_of(index) for index in sorted(drawn - {IGNORED})}
+    if IGNORED in drawn:
+        legend["(void)"] = VOID
     return [confusion, Misses("Worst images", worst, legend)]
 
 

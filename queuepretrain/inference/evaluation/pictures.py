@@ -16,6 +16,7 @@ from queuepretrain.tasks.tiles.grid import Extent, Region
 
 SIDE, TEXT_SIZE, LONGEST_NAME = 420, 12, 20
 MOST_NAMED = 12  # more would hide the picture
+VOID = (0, 0, 0)
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,13 @@ class View:
     """A region of a photo, at the size in which it is shown."""
 
     region: Region
+    photo: Extent
     picture: Image.Image
+
+    @property
+    def remark(self) -> str:
+        where = f"x={self.region.left}, y={self.region.top}"
+        return "" if self.region.extent == self.photo else f". Shown: the tile at {where}"
 
     @classmethod
     def of(cls, image: ImageFile, size: Extent, tile: Extent | None, mistakes: np.ndarray) -> "View":
@@ -37,9 +44,9 @@ class View:
         try:
             photo = preview(image, None if tile else SIDE)
         except ImageError:  # it was there when it was scored, and the scores are still worth having
-            return cls(region, Image.new("RGB", (width, height), "grey"))
+            return cls(region, size, Image.new("RGB", (width, height), "grey"))
         box = np.multiply(region, np.tile(photo.size, 2)) / np.tile(size, 2)  # a JPEG may have been decoded smaller
-        return cls(region, photo.resize((width, height), box=tuple(box.tolist())))
+        return cls(region, size, photo.resize((width, height), box=tuple(box.tolist())))
 
     def with_boxes(self, groups: Iterable[tuple[np.ndarray, list[str], Colour]]) -> Image.Image:
         """Each group has boxes [n, 4] in the photo's pixels, their names if they are to be shown, and a colour."""
@@ -62,6 +69,5 @@ class View:
         return np.asarray(Image.fromarray(mask).resize(self.picture.size, Image.Resampling.NEAREST, self.region))
 
     def with_mask(self, shrunk: np.ndarray) -> Image.Image:
-        """What is void turns dark."""
-        palette = np.array([*map(colour_of, range(IGNORED)), (0, 0, 0)], np.uint8)
+        palette = np.array([*map(colour_of, range(IGNORED)), VOID], np.uint8)
         return Image.blend(self.picture, Image.fromarray(palette[shrunk]), 0.55)

@@ -61,6 +61,8 @@ def splitter(
     mark = mark or _weak_mark(texts) or " "
     if mark == " ":
         _refuse_names_of_two_words(texts, source)
+    else:
+        _refuse_a_stray_mark(texts, mark, source)
     if example := min((text for text in texts if len(_split(text, mark)) > 1), key=_by_length, default=None):
         skips.note(f"labels are parted by {mark!r}, so '{example[:80]}' is {len(_split(example, mark))} labels")
     return lambda text: _split(text, mark)
@@ -85,6 +87,19 @@ def _weak_mark(texts: set[str]) -> str | None:
         if any(mark in text and texts.issuperset(_split(text, mark)) for text in texts):
             return mark
     return None
+
+
+def _refuse_a_stray_mark(texts: set[str], mark: str, source: object) -> None:
+    """One cell typed with another mark must not turn every other list into a class of its own."""
+    labels = {label for text in texts for label in _split(text, mark)}
+    marked = [text for text in texts if mark in text]
+    for other in (*MARKS, " "):
+        lists = [label for label in labels if other in label and labels.intersection(_split(label, other))]
+        if len(lists) >= len(marked) or any(other != " " and labels.issuperset(_split(one, other)) for one in lists):
+            raise UserError(
+                f"{source} parts labels in two ways, as in {min(marked)[:80]!r} and {min(lists)[:80]!r}. Use one mark, "
+                "or list the classes in data.classes"
+            )
 
 
 def _refuse_names_of_two_words(texts: set[str], source: object) -> None:

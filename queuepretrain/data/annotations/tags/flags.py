@@ -1,8 +1,8 @@
 """A column for each class, with a 1 or another sign in the rows that have it."""
 
-import re
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 
 from queuepretrain.data.tables.columns import Table, simplify
 from queuepretrain.errors import UserError
@@ -11,13 +11,16 @@ YES = {"1", "true", "yes", "y", "x", "✓", "✔"}
 NO = {"0", "false", "no", "n", "-"}
 BLANK = {"", "none", "nan", "<na>"}
 MINUS_ONE = "-1"  # no in CelebA, and uncertain in CheXpert
-ZERO_DECIMALS = re.compile(r"[.,]0+$")
 MOSTLY = 0.8
 NOT_CLASSES = {"split", "fold", "kfold", "isval", "isvalid", "istrain", "istest"}  # they say which part a row is in
 
 
 def _sign(cell: object) -> str:
-    return ZERO_DECIMALS.sub("", str(cell).strip().casefold().replace("\u2212", "-").lstrip("+"))
+    """A number in its shortest spelling."""
+    text = str(cell).strip().casefold().replace("\u2212", "-")
+    with suppress(ValueError):
+        return f"{float(text.replace(',', '.')):g}"
+    return text
 
 
 def _signs(cells: Sequence[object]) -> Counter[str]:
