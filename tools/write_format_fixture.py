@@ -51,8 +51,8 @@ def write_server_folder(out: Path) -> None:
     ids = []
     for name in ("finished", "waiting"):
         upload = jobs.new_upload()
-        shutil.copy(out / "pairs.csv", jobs.upload_folder(upload))
-        shutil.make_archive(str(jobs.upload_folder(upload) / "pairs"), "zip", out, "pairs")
+        shutil.copy(out / "pairs.csv", jobs.uploads.folder(upload))
+        shutil.make_archive(str(jobs.uploads.folder(upload) / "pairs"), "zip", out, "pairs")
         ids.append(jobs.create(JobRequest(upload=upload, name=name))["id"])
     folder = jobs.store.folder(ids[0])
     Worker(folder, "train").result()

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from queuepretrain.client.archive import Archive
-from queuepretrain.config.data import MEDIA_SUFFIXES, Data, ReadConfig, as_source
+from queuepretrain.config.data import MEDIA_SUFFIXES, Data, PairDataConfig, ReadConfig, as_source
 from queuepretrain.config.finetuning import AnnotatedDataConfig
 from queuepretrain.config.loader import Settings, validate
 from queuepretrain.config.pretraining import ClickConfig
@@ -72,6 +72,8 @@ class Bundle(Archive):
                 sent[key] = self._add_files(data, set(map(Path, walk(data))))
             else:
                 columns = needs.columns(reading) if needs and needs.columns else []
+                if not validate(PairDataConfig, {"captions": settings.get("data.captions", True)}).captions:
+                    columns = [tables.image_column(reading.image_column)]
                 sent[key] = self._add_source(data, f"set{number}", reading, columns, key)
         if needs and self._classes and not sent.get("data.classes"):
             sent["data.classes"] = self._classes
@@ -120,7 +122,7 @@ class Bundle(Archive):
             is_whole = all(part.shards() for part in parts.values()) and all(
                 name.endswith(".tar") and not remote.is_url(name) for name in shards
             )
-            if is_whole and columns[1].role == "text" and not of_task:
+            if is_whole and not of_task and columns[1].role == "text":
                 return self._add_shards(name, parts)
             return self._add_rows(f"{name}.jsonl", parts, columns)
 

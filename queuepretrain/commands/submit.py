@@ -3,10 +3,12 @@
 import logging
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
+import httpx
 from rich.console import Console
 from rich.progress import BarColumn, DownloadColumn, Progress, TransferSpeedColumn
 
@@ -48,7 +50,7 @@ def submit(
             if train is None:
                 raise UserError("data.train is required")
             name = name or (Path(remote.shown(os.fspath(train))).name if isinstance(train, str | os.PathLike) else "")
-            job = _send(server, {"name": name, "preset": preset}, given)
+            job = _queue(server, {"name": name, "preset": preset}, given)
         job = quote(str(job), safe="")
         if not out:
             return _summary(server.call("GET", f"/jobs/{job}"))
@@ -57,9 +59,19 @@ def submit(
     return _summary(finished) | {"out": str(out)}
 
 
+def _queue(server: Connection, request: dict[str, Any], settings: dict[str, Any]) -> str:
+    upload = server.call("POST", "/uploads")["upload"]
+    try:
+        return _send(server, request | {"upload": upload}, settings)
+    except BaseException:
+        with suppress(httpx.TransportError):  # or it would fill the server's disk for a day
+            server.http.delete(f"/uploads/{upload}", timeout=5)
+        raise
+
+
 def _send(server: Connection, request: dict[str, Any], settings: dict[str, Any]) -> str:
     settings = {key: os.fspath(value) if isinstance(value, os.PathLike) else value for key, value in settings.items()}
-    upload = request["upload"] = server.call("POST", "/uploads")["upload"]
+    upload = request["upload"]
     own = [key for key in settings if key.endswith(("data.train", "data.val", ".path", "image_root", ".queries"))]
     plan = server.call("POST", "/plans", json=request | {"settings": settings | dict.fromkeys(own, "file")})
     bundle, source = Bundle(), as_source(settings["data.train"])

@@ -9,6 +9,7 @@ from queuepretrain.data.images import ImageSource, pixel_count
 from queuepretrain.errors import UserError
 
 GB, MB = 2**30, 2**20
+SPARE_DISK = GB
 
 
 class Limits(Section):

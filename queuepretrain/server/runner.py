@@ -13,8 +13,8 @@ from typing import Any
 
 from queuepretrain.client.connection import TOKEN_VARIABLE
 from queuepretrain.server.limits import RefusalError
-from queuepretrain.server.plans import FEATURES
-from queuepretrain.server.store import JobStore
+from queuepretrain.server.messages import Messages
+from queuepretrain.server.store import FEATURES, JobStore
 
 log = logging.getLogger(__name__)
 
@@ -22,14 +22,22 @@ SECONDS_TO_STOP = 60
 
 
 class Worker:
-    """`server.worker` in a job's folder. It stops when its standard input closes, and so never outlives the server."""
+    """`server.worker` in a folder. It stops when its standard input closes, and so never outlives the server."""
 
-    def __init__(self, folder: Path, action: str, argument: str = "") -> None:
+    def __init__(self, folder: Path, *arguments: str) -> None:
         environment = {name: value for name, value in os.environ.items() if name != TOKEN_VARIABLE}
-        command = [sys.executable, "-P", "-m", "queuepretrain.server.worker", action, argument]
+        self._is_stopped = False
         with (folder / "log.txt").open("ab") as log_file:
             self.process = subprocess.Popen(
-                command, stdin=PIPE, stdout=PIPE, stderr=log_file, cwd=folder, env=environment, start_new_session=True
+                [sys.executable, "-P", "-m", "queuepretrain.server.worker", *arguments],
+                stdin=PIPE,
+                stdout=PIPE,
+                stderr=log_file,
+                cwd=folder,
+                env=environment | {"PYTHONIOENCODING": "utf-8"},
+                # Ctrl-C in the server's terminal is for the server alone. The second is Windows' way to say so.
+                start_new_session=True,
+                creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
             )
 
     def result(self) -> dict[str, Any]:
@@ -37,6 +45,8 @@ class Worker:
         with self.process:
             printed = self.process.stdout.read()
             code = self.process.wait()
+        if code and self._is_stopped:
+            raise RefusalError(409, "it was stopped by a later call")
         if code:
             how = "was killed, perhaps for lack of memory" if code == -9 else f"crashed with exit code {code}"
             raise RefusalError(500, f"the job's process {how}")
@@ -47,7 +57,9 @@ class Worker:
 
     def stop(self) -> None:
         """It writes a checkpoint first, if it can in time."""
-        self.process.terminate()
+        assert self.process.stdin
+        self._is_stopped = True
+        self.process.stdin.close()
         try:
             self.process.wait(SECONDS_TO_STOP)
         except subprocess.TimeoutExpired:
@@ -56,8 +68,8 @@ class Worker:
 
 
 class Runner:
-    def __init__(self, store: JobStore) -> None:
-        self.store = store
+    def __init__(self, store: JobStore, messages: Messages) -> None:
+        self.store, self.messages = store, messages
         self._news, self._turn = threading.Event(), threading.Lock()
         self._current: tuple[str, Worker] | None = None
         self._closing = False
@@ -113,5 +125,5 @@ class Runner:
             self.store.move(job_id, ("running",), "finished")
         except RefusalError as error:
             if not self._closing:
-                self.store.move(job_id, ("running",), "failed", self.store.without_paths(str(error)))
+                self.store.move(job_id, ("running",), "failed", self.messages.for_client(str(error)))
         return True

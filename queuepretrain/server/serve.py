@@ -16,6 +16,7 @@ from queuepretrain.errors import UserError
 from queuepretrain.extras import require
 from queuepretrain.runs.init_settings import follows_init
 from queuepretrain.server.limits import Limits
+from queuepretrain.server.plans import MODELS
 
 log = logging.getLogger(__name__)
 
@@ -59,7 +60,7 @@ def offered_settings(source: str | os.PathLike[str]) -> Settings:
         typed = own_settings(source)
         settings = {key: value for key, value in settings.items() if key in typed or not follows_init(key)}
     validate(PretrainConfig, settings)
-    local = [key for key in ("image.model", "text.model", "init") if os.path.isdir(settings.get(key) or "")]
+    local = [key for key in MODELS if os.path.isdir(settings.get(key) or "")]
     return settings | {key: os.path.abspath(settings[key]) for key in local}
 
 

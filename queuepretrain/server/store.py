@@ -1,7 +1,9 @@
 """The jobs' state, in SQLite. Each job's files are in a folder named by its id."""
 
+import hashlib
 import json
 import os
+import re
 import sqlite3
 import time
 from collections.abc import Iterable
@@ -15,6 +17,9 @@ from queuepretrain.errors import UserError
 from queuepretrain.server.limits import RefusalError
 
 FORMAT_VERSION = 1
+PLAN, EVALUATION, FEATURES = "plan.json", "evaluation", "features"  # in a job's folder; the last while it runs
+READING = ".reading"  # in an upload's folder: its files unpacked, and what was found in them
+LONGEST_NAME = 255  # bytes
 SCHEMA = """CREATE TABLE IF NOT EXISTS jobs (
     number INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT UNIQUE NOT NULL, state TEXT NOT NULL, created REAL NOT NULL,
     error TEXT, details TEXT NOT NULL)"""
@@ -62,15 +67,19 @@ class JobStore:
     def remove(self, job_id: str) -> None:
         self._run("DELETE FROM jobs WHERE id = ?", job_id)
 
-    def without_paths(self, message: str) -> str:
-        """Files as the client named them, and no folder of this machine."""
-        parts = message.split(f"{self.root}/")
-        inside = (part.split("/data/", 1)[-1] if part.startswith(("jobs/", "uploads/")) else part for part in parts[1:])
-        return parts[0] + "".join(inside)
+
+def stored_name(name: str) -> str:
+    """A file's name on this disk. A name that macOS or Windows allows can be too long in bytes for Linux."""
+    if os.name == "nt":
+        name = re.sub(r'[<>:"|]', "_", name)  # after a colon comes another drive, or a hidden stream
+    if len(encoded := name.encode(errors="replace")) <= LONGEST_NAME:
+        return name
+    start, end = encoded[:150].decode(errors="ignore"), encoded[-50:].decode(errors="ignore")
+    return f"{start}~{hashlib.sha256(encoded).hexdigest()[:16]}~{end}"
 
 
 def _job(row: sqlite3.Row) -> Job:
-    return {key: row[key] for key in ("id", "state", "created", "error")} | json.loads(row["details"])
+    return {key: row[key] for key in ("id", "number", "state", "created", "error")} | json.loads(row["details"])
 
 
 def write_images(folder: Path, images: Iterable[ImageFile]) -> None:

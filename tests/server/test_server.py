@@ -84,8 +84,9 @@ def test_every_kind_of_model_answers_as_it_does_locally(server, served, scenes):
         assert reply == [qp.predict(folder, image, **options)[0] | {"image": image.name}], kind
     job = served["pretrain"][0]
     query = {"image": ("q.png", (scenes / "train/00005.png").read_bytes())}
-    best = server.api.post(f"/jobs/{job}/search", files=query, data={"top": 1}).json()[0]
+    best, *others = server.api.post(f"/jobs/{job}/search", files=query, data={"top": 1000}).json()
     assert best["image"] == "images0/00005.png"
+    assert {match["image"].partition("/")[0] for match in others} == {"images0", "images1"}  # validation's too
     assert server.api.get(f"/jobs/{job}/images/{best['row']}").headers["content-type"] == "image/jpeg"
 
 
@@ -131,8 +132,8 @@ def test_a_preset_adapts_a_hub_model_with_its_features_in_the_jobs_folder(small,
     server = Server(tmp_path, small)
     server.offer("shop", {"preset": "adapt", "init": "someone/clip", "adapt.blocks": 1, "train.steps": 6})
     with server:
-        with pytest.raises(qp.UserError, match=r"cannot set adapt\.cache"):
-            qp.submit(server.url, scenes / "val.csv", preset="shop", token=TOKEN, adapt={"cache": "elsewhere"})
+        with pytest.raises(qp.UserError, match=r"cannot set cache\.folder"):
+            qp.submit(server.url, scenes / "val.csv", preset="shop", token=TOKEN, cache={"folder": "elsewhere"})
         job = qp.submit(server.url, scenes / "val.csv", preset="shop", token=TOKEN, adapt={"guard": 0.5})["job"]
         features = tmp_path / "state/jobs" / job / "features"
         wait_until(features.exists)

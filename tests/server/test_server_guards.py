@@ -1,5 +1,6 @@
 """What the server refuses. Every path and URL named here belongs to the test."""
 
+import asyncio
 import io
 import json
 import tarfile
@@ -9,6 +10,11 @@ import pytest
 from annotated_scenes import write_voc
 from PIL import Image
 from serving import Server, files_under, zipped
+from starlette.requests import Request
+
+from queuepretrain.data.refs import ImageBytes
+from queuepretrain.errors import UserError
+from queuepretrain.server.routes.multipart import multipart_fields
 
 LIMITS = (
     "upload_gb=0.001",
@@ -57,6 +63,8 @@ def test_settings_name_nothing_of_the_servers(strict, scenes, trained):
         "clicks.queries": [here],
         "out": ["elsewhere"],
         "init": [str(trained.path), "resnet18"],
+        "teacher.model": [str(trained.path), "someone/model", "abc123"],
+        "cache.folder": [str(scenes)],
         "text.model": ["someone/model"],
         "image.model": [f"local-dir:{scenes}"],
         "image.options.checkpoint_path": [here],
@@ -120,5 +128,52 @@ def test_each_limit_is_named(strict, photos):
 def test_bad_data_is_named_before_the_job_is_queued(strict, photos):
     assert_refused(strict, strict.post_job({"val.csv": photos["val.csv"]}), 422, "The first: val/00000.png")
     assert_refused(strict, strict.post_job(photos | {"val.csv": b"a,b\n1,2"}), 422, "val.csv has no image column")
-    assert_refused(strict, strict.post_job(photos | {"more.csv": b""}), 422, "set data.train")
+    assert_refused(strict, strict.post_job(photos | {"more.csv": b""}), 422, "to train on as data.train")
     assert_refused(strict, strict.post_job({}), 422, "empty")
+
+
+def test_a_field_that_is_misnamed_or_of_the_wrong_kind_is_refused(strict):
+    for call, files, fields, words in [
+        ("embed", {"image": b"x"}, {"texts": "a cat"}, "no field `image`: did you mean `images`?"),
+        ("embed", {"texts": b"x"}, {}, "texts: Input should be a valid string"),
+        ("embed", {}, {"images": "cat.jpg"}, "images: send it as a file"),
+        ("predict", {"images": b"x"}, {"label": "cat"}, "did you mean `labels`?"),
+        ("search", {}, {"text": ["a", "b"]}, "`text` takes one value"),
+    ]:
+        assert_refused(strict, strict.api.post(f"/jobs/x/{call}", files=files, data=fields), 422, words)
+
+
+def test_a_long_name_is_taken_and_an_upload_can_be_deleted(strict):
+    name, upload = "猫" * 150 + ".csv", strict.api.post("/uploads").json()["upload"]
+    assert strict.api.put(f"/uploads/{upload}/{name}", content=b"a,b\n1,2").json() == {"bytes": 7}
+    reading = strict.api.post(f"/uploads/{upload}/reading", json={"settings": {"data.train": name}}).json()
+    assert "猫.csv has no image column" in reading["refusals"][reading["likeliest_refusal"]]
+    for settings in ({"data.train": "../plan.json"}, {"data.workers": 9}, {"init": "someone/model"}):
+        reply = strict.api.post(f"/uploads/{upload}/reading", json={"settings": settings})
+        assert_refused(strict, reply, 422, next(iter(settings)))
+    assert strict.api.delete(f"/uploads/{upload}/{name}").status_code == 204
+    assert strict.api.get(f"/uploads/{upload}").json()["files"] == {}
+    assert strict.api.delete(f"/uploads/{upload}").status_code == 204
+    assert not (strict.folder / "state/uploads" / upload).exists()
+
+
+def test_forms_are_read_as_starlette_reads_them():
+    names = ['a "b"; name="c".png', "猫.jpg", "back\\slash.png"]
+    files = [("images", (name, b"\r\n--\r\n\r\n" + bytes(range(256)) * number)) for number, name in enumerate(names)]
+    request = httpx.Request("POST", "http://127.0.0.1/", data={"texts": ["", "two\r\n\r\nlines", "café"]}, files=files)
+    kind, body = request.headers["content-type"], request.read()
+
+    async def with_starlette():
+        async def receive():
+            return {"type": "http.request", "body": body}
+
+        async with Request({"type": "http", "headers": [(b"content-type", kind.encode())]}, receive).form() as form:
+            return [
+                (name, value if isinstance(value, str) else ImageBytes(value.filename, await value.read()))
+                for name, value in form.multi_items()
+            ]
+
+    assert multipart_fields(kind, body) == asyncio.run(with_starlette())
+    for damaged in (body[:-20], b"", body.replace(b"name=", b"nome=")):
+        with pytest.raises(UserError):
+            multipart_fields(kind, damaged)

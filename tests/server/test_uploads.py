@@ -10,11 +10,12 @@ import pyarrow
 import pytest
 from pair_sets import CLASSES, items, png, put, put_tar, shade_of
 from pyarrow import parquet
-from serving import TOKEN, wait_until
+from serving import files_under, zipped
 
 import queuepretrain as qp
 from queuepretrain.client.bundle import Bundle
 from queuepretrain.data.splits import read_splits
+from queuepretrain.server.store import read_images
 from queuepretrain.tasks.splits import read_annotated_splits
 
 PARTS = {"train": items(range(6)), "val": items([7, 8, 9]), "test": items([10, 11, 12])}
@@ -68,14 +69,12 @@ def test_img2datasets_own_output_is_accepted(server, tmp_path):
     server.api.delete(f"/jobs/{job['id']}")
 
 
-def test_a_hub_set_trains_on_its_own_parts_and_is_searched(server, tmp_path):
-    job = qp.submit(server.url, pair_sets.hub_parquet(tmp_path, PARTS), token=TOKEN)["job"]
-    wait_until(lambda: server.job(job)["state"] not in ("queued", "running"))
-    assert (server.job(job)["state"], server.job(job)["samples"]) == ("finished", 6)
-    matches = server.api.post(f"/jobs/{job}/search", data={"text": "red"}).json()
-    assert (len(matches), str(server.folder) in json.dumps(matches)) == (9, False)
-    assert server.api.get(f"/jobs/{job}/images/{matches[0]['row']}").headers["content-type"] == "image/jpeg"
-    server.api.delete(f"/jobs/{job}")
+def test_a_hub_set_keeps_its_own_parts_and_lists_its_images_for_search(server, tmp_path):
+    files = {"set.zip": zipped(files_under(pair_sets.hub_parquet(tmp_path, PARTS)))}
+    job = server.post_job(files).json()
+    listed = read_images(server.folder / "state/jobs" / job["id"])
+    assert (job["samples"], list(map(shade_of, listed))) == (6, [0, 1, 2, 3, 4, 5, 7, 8, 9])
+    server.api.delete(f"/jobs/{job['id']}")
 
 
 def assert_the_same_there(task, data, folder):
@@ -106,3 +105,10 @@ def test_a_part_brings_its_class_names_and_nothing_else_from_above(tmp_path):
     sent = uploaded({"task": "detection", "data.train": tmp_path / "set/train"}, tmp_path / "up")
     assert qp.check_data(sent["data.train"], task="detection")["classes"] == layouts.NAMES
     assert sorted(path.name for path in sent["data.train"].parent.iterdir()) == ["data.yaml", "train"]
+
+
+def test_a_teachers_images_are_sent_without_their_other_columns(tmp_path):
+    settings = {"data.train": pair_sets.split_column(tmp_path / "set", PARTS), "data.captions": "false"}
+    sent = uploaded(settings | {"teacher.model": "any/teacher"}, tmp_path / "up")
+    assert json.loads(sent["data.train"].read_text().splitlines()[0]).keys() == {"image", "split"}
+    assert len(read_splits(qp.pretrain_config(**sent)).uncaptioned) == 6

@@ -1,113 +1,104 @@
-"""The API for uploads and jobs."""
+"""The API for jobs."""
 
+import json
 import os
-import secrets
 import shutil
+from contextlib import suppress
 from typing import Annotated, Any
 
-import anyio
-from fastapi import APIRouter, Path, Request
-from fastapi.responses import FileResponse, PlainTextResponse
+from fastapi import APIRouter, Query
+from fastapi.responses import FileResponse, HTMLResponse, PlainTextResponse
 
-from queuepretrain import __version__
 from queuepretrain.formats.names import FormatName
-from queuepretrain.server.archives import SPARE_DISK
 from queuepretrain.server.jobs import Jobs
-from queuepretrain.server.limits import GB, RefusalError, past_limit
+from queuepretrain.server.models.loaded import Models
 from queuepretrain.server.plans import JobRequest
-from queuepretrain.server.serving import Models
+from queuepretrain.server.routes import replies
 
 LOG_BYTES = 20_000
-FileName = Annotated[str, Path(pattern=r"^[^./\\\x00][^/\\\x00]*$", max_length=200)]
-BINARY_BODY = {"requestBody": {"content": {"application/octet-stream": {"schema": {"format": "binary"}}}}}
+Force = Annotated[bool, Query(description="Even if a failed or cancelled job needs it, and could then not go on.")]
+
+
+class Zip(FileResponse):
+    media_type = "application/zip"
 
 
 def job_routes(jobs: Jobs, models: Models) -> APIRouter:
-    api = APIRouter(tags=["jobs"])
+    api = APIRouter(tags=["Jobs"], prefix="/jobs")
 
-    @api.get("/server")
-    def server() -> dict[str, Any]:
-        """The presets on offer, and the limits."""
-        return {"version": __version__, "presets": list(jobs.presets), "limits": jobs.limits}
-
-    @api.post("/uploads", status_code=201)
-    def new_upload() -> dict[str, str]:
-        """A place for a job's files. One that no job uses is removed after a day."""
-        return {"upload": jobs.new_upload()}
-
-    @api.put("/uploads/{upload}/{name}", openapi_extra=BINARY_BODY)
-    async def put_file(upload: str, name: FileName, request: Request) -> dict[str, int]:
-        """A table, an image, a zip or tar of files, or a shard, streamed to disk."""
-        folder, size = jobs.upload_folder(upload), 0
-        allowed = jobs.limits.upload_gb * GB - sum(f.stat().st_size for f in folder.iterdir() if f.name != name)
-        room, partial = shutil.disk_usage(folder).free - SPARE_DISK, folder / f".{secrets.token_hex(8)}"
-        try:
-            async with await anyio.open_file(partial, "wb") as file:
-                async for chunk in request.stream():
-                    if (size := size + len(chunk)) > allowed:
-                        raise past_limit("the upload is", "upload_gb", jobs.limits)
-                    if size > room:
-                        raise RefusalError(507, "the server's disk is full")
-                    await file.write(chunk)
-            partial.replace(folder / name)
-        finally:
-            partial.unlink(missing_ok=True)
-        return {"bytes": size}
-
-    @api.post("/plans")
-    def check_plan(request: JobRequest) -> dict[str, Any]:
-        """Check a request's settings, before its files are sent."""
-        return {key: value for key, value in jobs.plan(request).items() if key in ("verb", "preset", "objective")}
-
-    @api.post("/jobs", status_code=201)
-    def create_job(request: JobRequest) -> dict[str, Any]:
-        """Unpack and check the upload, and queue the job. `problems` names what training will skip."""
+    @api.post("", status_code=201, response_model=replies.Job)
+    def create_job(request: JobRequest) -> Any:
+        """Unpack and check the upload, and queue the job. `notes` and `problems` say what training will skip."""
         return jobs.create(request)
 
-    @api.get("/jobs")
-    def list_jobs() -> list[dict[str, Any]]:
+    @api.get("", response_model=list[replies.Job])
+    def list_jobs() -> Any:
         """Newest first."""
-        return [jobs.describe(job["id"]) for job in reversed(jobs.store.jobs())]
+        return jobs.describe_all()
 
-    @api.get("/jobs/{job}")
-    def get_job(job: str) -> dict[str, Any]:
-        """Its `state`, `step` of `steps`, `loss`, last validation `metrics`, and `error`."""
-        return jobs.describe(job)
+    @api.get("/{job}", response_model=replies.Job)
+    def get_job(job: str) -> Any:
+        """Its state, progress and scores."""
+        return jobs.describe(jobs.store.get(job))
 
-    @api.get("/jobs/{job}/metrics")
+    @api.get("/{job}/metrics")
     def get_metrics(job: str, after: int = -1) -> list[dict[str, float]]:
-        """The lines of `metrics.jsonl` past step `after`."""
+        """The lines of `metrics.jsonl` past step `after`. Each has `step`, and keys such as `train/loss`."""
         return [line for line in jobs.run_of(job).history() if line["step"] > after]
 
-    @api.get("/jobs/{job}/log", response_class=PlainTextResponse)
+    @api.get("/{job}/log", response_class=PlainTextResponse)
     def get_log(job: str) -> str:
         """The end of what its processes printed."""
-        with (jobs.run_of(job).path.parent / "log.txt").open("rb") as file:
-            file.seek(max(0, file.seek(0, os.SEEK_END) - LOG_BYTES))
-            return jobs.store.without_paths(file.read().decode(errors="replace"))
+        with suppress(FileNotFoundError), (jobs.run_of(job).path.parent / "log.txt").open("rb") as file:
+            if file.seek(max(0, file.seek(0, os.SEEK_END) - LOG_BYTES)):
+                file.readline()  # half a line could hold half a path
+            return jobs.messages.for_client(file.read().decode(errors="replace"))
+        return ""
 
-    @api.post("/jobs/{job}/cancel")
-    def cancel_job(job: str) -> dict[str, Any]:
+    @api.get("/{job}/settings")
+    def get_settings(job: str) -> dict[str, Any]:
+        """What it runs with, by dotted key."""
+        return jobs.settings(job)
+
+    @api.get("/{job}/data", response_model=replies.Data)
+    def get_data(job: str) -> Any:
+        """What was read from its files."""
+        stored = jobs.run_of(job).path.parent / "data.json"
+        return json.loads(stored.read_bytes()) if stored.exists() else jobs.store.get(job)
+
+    @api.get("/{job}/evaluation", response_model=replies.Evaluation)
+    def get_evaluation(job: str) -> Any:
+        """Its score on its validation set, before and after training. The first call may have to score it."""
+        return json.loads((jobs.evaluation(job, models.device) / "scores.json").read_bytes())
+
+    @api.get("/{job}/report", response_class=HTMLResponse)
+    def get_report(job: str) -> str:
+        """The evaluation report, as one file: its scores, and the cases that it does worst on."""
+        return (jobs.evaluation(job, models.device) / "report.html").read_text(encoding="utf-8")
+
+    @api.get("/{job}/model", response_class=Zip)
+    def download(job: str, to: FormatName = "model") -> Any:
+        """A zip of the model folder or of an export. The header `X-Checksum-SHA256` is the zip's."""
+        path, digest = jobs.archive(job, to)
+        return Zip(path, filename=f"{job}-{to}.zip", headers={"X-Checksum-SHA256": digest})
+
+    @api.post("/{job}/cancel", response_model=replies.Job)
+    def cancel_job(job: str) -> Any:
         """Stop it at a checkpoint, and keep its files."""
         jobs.runner.cancel(job)
-        return jobs.describe(job)
+        return get_job(job)
 
-    @api.post("/jobs/{job}/retry")
-    def retry_job(job: str) -> dict[str, Any]:
+    @api.post("/{job}/retry", response_model=replies.Job)
+    def retry_job(job: str) -> Any:
         """Queue a failed or cancelled job again. It resumes from its checkpoint."""
         jobs.retry(job)
-        return jobs.describe(job)
+        return get_job(job)
 
-    @api.delete("/jobs/{job}", status_code=204)
-    def delete_job(job: str) -> None:
-        """Stop it, and remove its data and its model."""
-        jobs.delete(job)
-        models.forget(job)
-
-    @api.get("/jobs/{job}/model", response_class=FileResponse)
-    def download(job: str, to: FormatName = "model") -> Any:
-        """A zip of the model folder or of an export. `X-Checksum-SHA256` is the zip's."""
-        path, digest = jobs.archive(job, to)
-        return FileResponse(path, filename=f"{job}-{to}.zip", headers={"X-Checksum-SHA256": digest})
+    @api.delete("/{job}", status_code=204)
+    def delete_job(job: str, force: Force = False) -> None:
+        """Stop it, and remove its data and its model. Refused while an unfinished job needs it."""
+        jobs.delete(job, force)
+        models.forget(job)  # first, since Windows keeps a file that is in use
+        shutil.rmtree(jobs.store.folder(job), ignore_errors=True)
 
     return api

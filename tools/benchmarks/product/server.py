@@ -1,6 +1,7 @@
 """The server on loopback: `submit` against a local run, memory during uploads, and `embed` under load.
 
     python -m tools.benchmarks server data/products
+    python -m tools.benchmarks server data/products --only embed
 
 Clients and server share the machine's cores. Memory is read from /proc, so this needs Linux.
 """
@@ -24,6 +25,7 @@ from tools.benchmarks.shared.serving import peak_mb, running_server
 from tools.benchmarks.shared.tracks import read_pairs
 
 SECONDS = 4
+PARTS = ("uploads", "submit", "embed")
 
 
 def uploads(api: httpx.Client, pid: int) -> None:
@@ -58,8 +60,10 @@ def load_test(api: httpx.Client, job: str, paths: list[str], clients: int, each:
     return [rate, *(f"{1000 * value:.0f}" for value in np.nanpercentile(times, [50, 95])), np.isnan(times).sum()]
 
 
-def embedding(api: httpx.Client, job: str, model_folder: Path, paths: list[str]) -> None:
-    model, rows = qp.load(model_folder, "cpu"), []
+def embedding(api: httpx.Client, val: Path, model_folder: Path) -> None:
+    quick = {"train.steps": 1, "train.closed_form_pairs": 0, "data.holdout": 0}
+    job = qp.submit(str(api.base_url), val, model_folder, "tiny", **quick)["job"]
+    model, paths, rows = qp.load(model_folder, "cpu"), list(dict(read_pairs(val)))[:512], []
     model.encode_images(paths)
     load_test(api, job, paths, 16, 1)
     for clients, each in ((1, 1), (16, 1), (16, 8)):
@@ -71,29 +75,36 @@ def embedding(api: httpx.Client, job: str, model_folder: Path, paths: list[str])
     print_table(["clients", "images a call", "images/s", "in-process", "share", "median ms", "95th", "errors"], rows)
 
 
+def submitting(api: httpx.Client, train: Path, val: Path, steps: int, models: Path) -> None:
+    url, settings, rows = str(api.base_url), {"data.val": val, "train.steps": steps}, []
+    trainers = {
+        "submit": lambda out: qp.submit(url, train, out, "micro", **settings),
+        "local": lambda out: qp.pretrain("micro", **settings, data={"train": train}, out=out),
+    }
+    for name, trainer in trainers.items():
+        started = time.perf_counter()
+        trainer(models / name)
+        rows.append([name, f"{time.perf_counter() - started:.0f}", qp.evaluate(models / name, val)["mean_recall"]])
+    print_table(["run", "seconds", "mean recall"], rows)
+
+
 def measure(options: argparse.Namespace) -> None:
-    work, train, val = options.work, options.data / "train.csv", options.data / "val.csv"
-    paths = list(dict(read_pairs(val)))[:512]
-    shutil.rmtree(work / "models", ignore_errors=True)
-    with running_server(work / "server") as (api, pid):
-        uploads(api, pid)
-        url, settings, rows = str(api.base_url), {"data.val": val, "train.steps": options.steps}, []
-        trainers = {
-            "submit": lambda out: qp.submit(url, train, out, "micro", **settings),
-            "local": lambda out: qp.pretrain("micro", **settings, data={"train": train}, out=out),
-        }
-        for name, trainer in trainers.items():
-            started, out = time.perf_counter(), work / "models" / name
-            trainer(out)
-            rows.append([name, f"{time.perf_counter() - started:.0f}", qp.evaluate(out, val)["mean_recall"]])
-        print_table(["run", "seconds", "mean recall"], rows)
-        quick = {"train.steps": 1, "train.closed_form_pairs": 0, "data.holdout": 0}
-        embedding(api, qp.submit(url, val, work / "models/tiny", "tiny", **quick)["job"], work / "models/tiny", paths)
+    models, val = options.work / "models", options.data / "val.csv"
+    parts = [options.only] if options.only else PARTS
+    shutil.rmtree(models, ignore_errors=True)
+    with running_server(options.work / "server") as (api, pid):
+        if "uploads" in parts:
+            uploads(api, pid)
+        if "submit" in parts:
+            submitting(api, options.data / "train.csv", val, options.steps, models)
+        if "embed" in parts:
+            embedding(api, val, models / "tiny")
 
 
 def main() -> None:
     parser = benchmark_parser(__doc__, work="runs/benchmark_server")
     parser.add_argument("data", type=Path)
+    parser.add_argument("--only", choices=PARTS, help="one part")
     parser.add_argument("--steps", type=int, default=400)
     tune_process()
     measure(parser.parse_args())

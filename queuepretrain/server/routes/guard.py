@@ -20,7 +20,7 @@ class Guard:
         headers = Headers(scope=scope)
         given = headers.get("authorization", "").encode("latin-1")
         if scope["path"].startswith("/api") and not secrets.compare_digest(given, self.expected):
-            detail = {"detail": "a wrong or missing token: send 'Authorization: Bearer TOKEN'"}
+            detail = {"detail": "the token is wrong or missing"}
             return await JSONResponse(detail, 401, {"WWW-Authenticate": "Bearer"})(scope, receive, send)
         name, unit = ("upload_gb", GB) if scope["method"] == "PUT" else ("request_mb", MB)
         left, too_large = getattr(self.limits, name) * unit, str(past_limit("the request is", name, self.limits))

@@ -1,0 +1,1 @@
+"""How long a job will take, before it starts."""

@@ -1,0 +1,1 @@
+"""Finished models: what they can do, and answering with them."""

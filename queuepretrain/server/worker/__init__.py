@@ -1,0 +1,1 @@
+"""What runs in processes apart from the server: reading uploads, training, scoring and exporting."""
