@@ -51,7 +51,8 @@ def test_embed_keeps_every_row_in_its_place(trained, scenes, tmp_path, cli):
 
 
 def test_embed_takes_one_side_alone_and_spares_other_files(trained, scenes, tmp_path):
-    assert set(qp.embed(trained, scenes / "val")) == {"image", "path"}
+    assert set(qp.embed(trained, scenes / "val", tmp_path / "v.npz")) == {"image", "path"}
+    assert set(np.load(tmp_path / "v.npz")) == {"image", "path"}
     (tmp_path / "t.csv").write_text("text\nred\nblue\n")
     assert {name: len(array) for name, array in qp.embed(trained, tmp_path / "t.csv").items()} == {"text": 2}
     with pytest.raises(qp.UserError, match="choose another name"):

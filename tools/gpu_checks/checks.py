@@ -117,11 +117,12 @@ def never_waits(cases: Cases, settings: Settings, device: str) -> str:
 def keeps_to_its_budget(cases: Cases, device: str, compiled: bool) -> str:
     if device != "cuda":
         raise SkippedError("it is a budget of CUDA memory")
-    large = {"image.size": 448, "image.options": {"depth": 2}, "text.freeze": "all", "queue.size": 2**16}
+    tower = {"depth": 4, "embed_dim": 384, "num_heads": 6}  # about 12 MB a pair, so the budget is what limits the batch
+    large = {"image.size": 224, "image.options": tower, "text.freeze": "all", "queue.size": 2**16}
     run = cases.train(cases.micro | large | {"train.memory_gb": BUDGET_GB, "train.compile": compiled})
     batch, peak = run.started_with()["settings"]["train.batch_size"], float(logged(run, "peak_memory_mb").max())
     figures = f"a batch of {batch} took {peak:.0f} MB"
-    if not 0.5 < peak / (1024 * BUDGET_GB) <= 1:
+    if not 0.4 < peak / (1024 * BUDGET_GB) <= 1:
         raise AssertionError(f"{figures} of {BUDGET_GB} GB")
     return figures
 

@@ -85,7 +85,8 @@ def outputs_of(model: Any, photos: list[Path]) -> Tensor:
     if model.task == "retrieval":
         if model.writes_captions:
             model.caption(photos, max_tokens=4)
-        return torch.cat([model.encode_images(photos), model.encode_texts(["a red circle", "a blue square on grey"])])
+        texts = [model.encode_texts(["a red circle", "a blue square on grey"])] if model.reads_text else []
+        return torch.cat([model.encode_images(photos), *texts])
     dense: list[Tensor] = []
     model.network.register_forward_hook(lambda _, __, out: dense.extend(out if isinstance(out, tuple) else [out]))
     model.predict(photos, question="on" if model.task == "vqa" else None)

@@ -55,7 +55,7 @@ def write(target: Path, arrays: Mapping[str, np.ndarray], rows: Rows, model: str
             _write_parquet(path, arrays, rows, model)
             return
         with path.open("wb") as file:
-            np.savez(file, allow_pickle=False, **arrays)
+            np.savez(file, **arrays)  # type: ignore[arg-type]  # numpy 2.0 would save allow_pickle= as an array
         with zipfile.ZipFile(path, "a") as archive:
             archive.comment = MODEL_KEY + model.encode()
 

@@ -95,7 +95,8 @@ class Trial:
         self.optimizer.zero_grad()
         tower = self.module.encoder.image
         with torch.no_grad(), autocast(self.device, dtype):  # as validation does
-            tower.eval()(torch.zeros(VALIDATION_BATCH, 3 * tower.frames, *tower.size, device=self.device).byte())
+            shape = (VALIDATION_BATCH, 3 * tower.frames, *tower.size)
+            tower.eval()(torch.zeros(shape, dtype=torch.uint8, device=self.device))
 
     def compiled(self, size: int) -> None:
         """CUDA graphs keep a pool that nothing else may use. They are recorded in the second step."""
