@@ -27,7 +27,10 @@ Network = TypeVar("Network", bound=nn.Module)
 
 
 def stored_text(description: Description) -> str:
-    return json.dumps({"format_version": format_version(description), **description.model_dump(mode="json")}, indent=2)
+    # 0.1.0 takes either key for a sign that the model has that part.
+    absent = {part for part in ("text", "caption") if getattr(description, part, None) is None}
+    fields = description.model_dump(mode="json", exclude=absent)
+    return json.dumps({"format_version": format_version(description), **fields}, indent=2)
 
 
 def save_model(folder: Path, network: nn.Module, description: Description, files: Mapping[str, str | bytes]) -> None:

@@ -1,3 +1,5 @@
+import json
+
 import pytest
 import torch
 from annotated_scenes import write_classes
@@ -17,6 +19,8 @@ def test_a_swin_fine_tuned_at_a_new_size_loads(tmp_path):
     loop = {"steps": 2, "precision": "fp32", "accelerator": "cpu"}
     run = qp.finetune(task="classification", init="random", data=data, image=encoder, train=loop, out=tmp_path / "run")
     assert qp.evaluate(run, data["val"])["accuracy"] == run.metrics["accuracy"]
+    stored = json.loads((run.model / "model.json").read_text())
+    assert stored.keys() & {"text", "caption", "mask_values"} == {"mask_values"}  # as 0.1.0 needs to read it
 
 
 @pytest.mark.parametrize("model", ["swin_tiny_patch4_window7_224", "swinv2_tiny_window8_256"])
