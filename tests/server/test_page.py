@@ -116,6 +116,9 @@ def test_a_folder_of_boxes_starts_from_the_newest_pretraining_job(page, server, 
 
     page.reload()  # which abandons the upload
     left = region(page, "Unused uploads").get_by_role("listitem").filter(has_text="箱")
+    press(left, "Use")
+    expect_read(page, "Classes3")
+    page.reload()
     press(left, "Delete")
     expect(left).to_have_count(0)
     assert "箱" not in server.api.get("/uploads").text

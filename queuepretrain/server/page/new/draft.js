@@ -31,10 +31,11 @@ export const draft = blank();
 
 export const resetDraft = () => set(draft, blank());
 
-// Where a table or an annotation file was refused, training without it is never the default.
+// The default uses the files as they were meant. Training without a table that was refused is never it.
 export function chosenPlan(plans = plansFor(upload.reading, draft.picks)) {
   const usable = plans.filter(({ lacks }) => !lacks);
-  return usable.find(({ id }) => id === draft.goal) ?? (upload.reading?.likeliest_refusal ? undefined : usable[0]);
+  const isMeant = ({ data }) => data === upload.reading.kinds[0] && !upload.reading.likeliest_refusal;
+  return usable.find(({ id }) => id === draft.goal) ?? usable.find(isMeant);
 }
 
 const typedLines = () =>

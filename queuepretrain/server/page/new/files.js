@@ -10,6 +10,7 @@ const MOST_CHECKED = 2000;
 const PICTURE = /\.(jpe?g|jfif|png|webp|bmp|gif|tiff?|avif|ppm|hei[cf]|mp4|webm|mov|mkv|m4v|avi)$/i;
 const BESIDE_A_PICTURE = /\.(txt|xml|caption)$/i;
 const LOOSE = "/"; // the key of the pictures that lie in no folder
+const LOOSE_NAME = "loose files";
 
 const encoder = new TextEncoder();
 const fileOf = (entry) => new Promise((resolve, reject) => entry.file(resolve, reject));
@@ -49,7 +50,7 @@ export function itemOf(key, sources) {
   if (!key.endsWith("/")) return { label: key, size, sources, parts: [{ name: key, blob: sources[0].file }] };
   const parts = [];
   for (let start = 0; start < sources.length; start += FILES_A_BUNDLE) {
-    const name = `${key.slice(0, -1) || "loose files"}.${parts.length}.files.tar`;
+    const name = `${key.slice(0, -1) || LOOSE_NAME}.${parts.length}.files.tar`;
     parts.push({ name, blob: tarOf(sources.slice(start, start + FILES_A_BUNDLE)) });
   }
   const files = count(sources.length, "file");
@@ -59,6 +60,18 @@ export function itemOf(key, sources) {
     sources,
     parts,
   };
+}
+
+// The items that an upload's files were sent as. They have no sources in this browser.
+export function itemsOnServer(sizes) {
+  const items = new Map();
+  for (const [name, size] of Object.entries(sizes)) {
+    const label = name.replace(/\.\d+\.files\.tar$/, "/").replace(`${LOOSE_NAME}/`, LOOSE_NAME);
+    const key = label === LOOSE_NAME ? LOOSE : label;
+    const item = items.get(key) ?? { label, size: 0, sources: [], parts: [] };
+    items.set(key, { ...item, size: item.size + size, parts: [...item.parts, { name }] });
+  }
+  return items;
 }
 
 // The sources as they are on disk now, the same list if none has changed, or null if one has and cannot be reopened.

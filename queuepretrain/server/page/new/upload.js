@@ -3,7 +3,7 @@
 import { call, json, put } from "../shared/api.js";
 import { app, changed, set } from "../shared/state.js";
 import { bytes, title } from "../shared/words.js";
-import { current, itemOf, withSources } from "./files.js";
+import { current, itemOf, itemsOnServer, withSources } from "./files.js";
 
 const REUSED = "job"; // the server's name for an earlier job's data in an upload
 
@@ -42,11 +42,7 @@ export function useDataOf(job, settings) {
 
 export function takeUp({ upload: id, files }) {
   discard();
-  const items = Object.entries(files).map(([name, size]) => [
-    name,
-    { label: name, size, sources: [], parts: [{ name }] },
-  ]);
-  sync({ id, items: new Map(items) });
+  sync({ id, items: itemsOnServer(files) });
 }
 
 // After it has become a job.

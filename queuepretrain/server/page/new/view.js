@@ -7,7 +7,7 @@ import { button, dropTarget, field, filePicker, problem, waiting } from "../shar
 import { app, resource, set } from "../shared/state.js";
 import { bytes, moment, sentence } from "../shared/words.js";
 import { applyAfterTyping, chosenPlan, draft, READING_OPTIONS, resetDraft } from "./draft.js";
-import { chosen, dropped } from "./files.js";
+import { chosen, dropped, itemsOnServer } from "./files.js";
 import { plansFor } from "./goals.js";
 import { planView } from "./plan.js";
 import { add, discard, isCurrent, remove, staleItems, sync, takeUp, upload } from "./upload.js";
@@ -158,7 +158,10 @@ function leftoversView() {
         { key: one.upload },
         h(
           "span.name",
-          Object.keys(one.files).slice(0, 4).join(", "),
+          [...itemsOnServer(one.files).values()]
+            .slice(0, 4)
+            .map(({ label }) => label)
+            .join(", "),
           h("small", `${bytes(Object.values(one.files).reduce((a, b) => a + b))}, kept until ${moment(one.expires)}`),
         ),
         button(".link", "Use", () => change(() => takeUp(one))),

@@ -7,6 +7,7 @@ import { count, number, sentence } from "./words.js";
 
 const SAMPLES = { pairs: "Pairs to train on", clicks: "Clicks to train on", vqa: "Questions to train on" };
 const CLASSES_SHOWN = 24;
+const FEW_TO_SCORE = 30;
 
 function counts(data) {
   const name = SAMPLES[data.kind] ?? (data.kind ? "Pictures to train on" : "Samples to train on");
@@ -53,6 +54,10 @@ export function dataView(data) {
     data.val_images === 0 &&
       data.kind !== "clicks" &&
       h("p.note.warning", "No pictures are left to score the model on, so it will have no score or report."),
+    data.held_out &&
+      data.val_images > 0 &&
+      data.val_images < FEW_TO_SCORE &&
+      h("small", "A score on so few pictures is rough. The setting data.holdout=0.2 holds out a fifth."),
     names.length > 0 &&
       h(
         "ul.chips",
