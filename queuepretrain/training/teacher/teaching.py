@@ -44,16 +44,7 @@ def _lessons(config: PretrainConfig, student: ImageTower, data: PairDataModule, 
     with torch.random.fork_rng([]):  # how a model is built must not change what the run draws next
         teacher = load_teacher(config.teacher, device)
     views, grid = StoredViews.of(config), _patch_grid(config, teacher, student)
-    dtype, frames = choose_dtype(config.train.precision, device), teacher.image.frames
-    reader = ImageReader(teacher.image, data.skips, (frames, frames if frames > 1 else student.frames))
-    is_viewed = views.change_images or grid
-    sides = [
-        ViewedImages(reader, dtype, student, views, grid)
-        if is_viewed
-        else WholeItems("image", teacher.image, reader, dtype)
-    ]
-    if teacher.text and teacher.tokenizer and data.splits.parts:
-        sides.append(WholeItems("text", teacher.text, TextReader(teacher.text, teacher.tokenizer), dtype))
+    sides = _sides(teacher, student, data, choose_dtype(config.train.precision, device), views, grid)
 
     batches = trainer.max_steps * trainer.accumulate_grad_batches * trainer.world_size
     syllabus, room = Syllabus(data, batches if batches > 0 else None), cache_room(config.cache)
@@ -71,6 +62,26 @@ def _lessons(config: PretrainConfig, student: ImageTower, data: PairDataModule, 
     model = config.teacher.model
     name = model if isinstance(model, str) else f"a local model, {teacher.image.description.architecture}"
     return Lessons(name, mark, views, work.files, projections, grid[0] * grid[1] if grid else 0)
+
+
+def _sides(
+    teacher: Teacher,
+    student: ImageTower,
+    data: PairDataModule,
+    dtype: torch.dtype,
+    views: StoredViews,
+    grid: tuple[int, int] | None,
+) -> list[WholeItems]:
+    """Images, then texts if the teacher reads them and there are any."""
+    frames = teacher.image.frames  # a teacher of stills pools as many of a clip's frames as the student takes
+    reader = ImageReader(teacher.image, data.skips, (frames, frames if frames > 1 else student.frames))
+    if views.change_images or grid:
+        images: WholeItems = ViewedImages(reader, dtype, student, views, grid)
+    else:
+        images = WholeItems("image", teacher.image, reader, dtype)
+    if not (teacher.text and teacher.tokenizer and data.splits.parts):
+        return [images]
+    return [images, WholeItems("text", teacher.text, TextReader(teacher.text, teacher.tokenizer), dtype)]
 
 
 def _patch_grid(config: PretrainConfig, teacher: Teacher, student: ImageTower) -> tuple[int, int] | None:

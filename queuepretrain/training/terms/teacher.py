@@ -38,9 +38,8 @@ class TeacherTerm(Term):
     def learn_from(self, lessons: Lessons, encoder: DualEncoder, data: PairDataModule) -> None:
         """It comes before the optimiser is made and a checkpoint is restored."""
         self.lessons, self._sample = lessons, TaughtSample.of(lessons, data)
-        self._val_keys = (
-            ImageKeys(data.splits.val.images) if data.splits.val and not data.splits.validates_texts else None
-        )
+        val = data.splits.val
+        self._val_keys = ImageKeys(val.images) if val and not data.splits.validates_texts else None
         if self.space is not None:  # a second `fit` goes on from the first
             return
         self.space = TeacherSpace(self._sample.images, self._sample.texts, encoder.dim)
