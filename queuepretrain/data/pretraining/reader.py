@@ -58,9 +58,10 @@ class Reader:
             if self.taught:
                 return self._read_for_teacher(data, config, role, no_captions)
             # The captions may be in a column of an unusual name: labels must not stand in for them unasked.
-            if role != "further" and not (source and source.has_only_labels()):
+            has_only_labels = source is not None and source.has_only_labels()
+            if role != "further" and not has_only_labels:
                 raise
-            if role != "val" and source and source.has_only_labels():
+            if role != "val" and has_only_labels:
                 no_captions.args = (f"{no_captions}, or set teacher.model to learn from the images alone",)
             try:
                 labelled = self._read_labelled(data, config, role)

@@ -18,7 +18,7 @@ from queuepretrain.runs.adapting.everyday import everyday_texts
 from queuepretrain.runs.adapting.features import TowerFeatures
 from queuepretrain.runs.adapting.pooled_pairs import Pool, PooledPairs
 from queuepretrain.training.frozen.readers import ImageReader, TextReader
-from queuepretrain.training.pairs.encoding import KnownFeatures, PooledFeatures
+from queuepretrain.training.pairs.encoding import KnownFeatures, PooledFeatures, fit_memory
 from queuepretrain.training.pairs.warm_start import SIDES
 
 MOST_MAP_PAIRS = 100_000
@@ -68,7 +68,7 @@ class EncodedData:
     def known_features(self, constant_sides: Sequence[str]) -> dict[str, KnownFeatures]:
         known: dict[str, KnownFeatures] = {}
         for name, side, count in zip(SIDES, self.sides, (len(self.train.images), len(self.train.texts)), strict=True):
-            fits_memory = 4 * count * side.tower.width <= self.config.data.cache_mb * 2**20
+            fits_memory = fit_memory(count, side.tower, self.config.data.cache_mb)
             if side.states:
                 known[name] = side
             elif name in constant_sides and side.tower.is_frozen and fits_memory:

@@ -16,6 +16,7 @@ from queuepretrain.models.hardware import autocast, choose_device, choose_dtype,
 from queuepretrain.objectives.queue import FeatureQueue
 from queuepretrain.training.pairs.data import VALIDATION_BATCH, PairDataModule, with_uncaptioned
 from queuepretrain.training.pairs.encoders import starting_encoder
+from queuepretrain.training.pairs.encoding import fit_memory
 from queuepretrain.training.pairs.module import PretrainModule
 from queuepretrain.training.teacher.stand_in import RandomLessons
 
@@ -63,9 +64,11 @@ class Trial:
         """At most what `IndexedSample.encode_frozen` will keep."""
         module, pairs = self.module, self.data.splits.train
         counts = {"image": len(pairs.images), "text": len(pairs.texts)}
-        towers = {side: module.encoder.tower(side) for side in module.constant_sides}
-        sizes = [counts[side] * tower.width for side, tower in towers.items() if tower.is_frozen]
-        return sum(size for size in sizes if 4 * size <= module.config.data.cache_mb * 2**20)
+        sides = [(counts[side], module.encoder.tower(side)) for side in module.constant_sides]
+        budget = module.config.data.cache_mb
+        return sum(
+            count * tower.width for count, tower in sides if tower.is_frozen and fit_memory(count, tower, budget)
+        )
 
     def batch(self, size: int) -> Batch:
         data, loop = self.data, self.module.config.train

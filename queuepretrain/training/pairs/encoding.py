@@ -37,6 +37,11 @@ class PooledFeatures:
         return self.features[ids]
 
 
+def fit_memory(count: int, tower: Tower, megabytes: int) -> bool:
+    """Whether that many items' pooled features, in fp32, may be kept."""
+    return 4 * count * tower.width <= megabytes * 2**20
+
+
 def all_pixels(batch: Batch) -> Tensor:
     """The uncaptioned images, the pairs' images, then each link's two in turn."""
     parts = [batch[key] for key in ("lone_pixels", "pixels", "link_pixels") if key in batch]

@@ -17,6 +17,7 @@ from queuepretrain.models.towers.random_start import fit_patch_embedding
 from queuepretrain.models.towers.tower import Tower
 from queuepretrain.objectives.cca import canonical_projections
 from queuepretrain.training.pairs.data import PairDataModule
+from queuepretrain.training.pairs.encoding import fit_memory
 
 log = logging.getLogger(__name__)
 
@@ -101,7 +102,7 @@ class IndexedSample:
         for side, count in zip(SIDES, (len(data.train.pairs.images), len(data.train.pairs.texts)), strict=True):
             tower = self.encoder.tower(side)
             is_constant = side in sides and tower.is_frozen and not tower.added_parameters()
-            if is_constant and count <= uses and 4 * count * tower.width <= config.data.cache_mb * 2**20:
+            if is_constant and count <= uses and fit_memory(count, tower, config.data.cache_mb):
                 log.info("encoding %d %ss once with the frozen tower", count, side)
                 self.frozen[side] = self._pooled(side, np.arange(count), again=False)
         return self.frozen
