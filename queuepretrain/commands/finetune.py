@@ -36,6 +36,7 @@ def finetune_config(
 ) -> FinetuneConfig:
     """The task's defaults under a YAML file and `settings`. With `resolve`, the run's length follows from the data."""
     from queuepretrain.data.history import format_1_digest
+    from queuepretrain.runs.former_defaults import FINETUNING, former_defaults
     from queuepretrain.tasks.choice import task_named
     from queuepretrain.tasks.splits import read_annotated_splits
 
@@ -47,9 +48,13 @@ def finetune_config(
     config = validate(FinetuneConfig, given)
     task = task_named(config.task)
     task.check(config)
-    if "train.batch_size" not in given:
-        config.train.batch_size = task.defaults.batch_size
-    if not format_1_digest(config.out):  # such a run goes on with the settings that it recorded
+    defaults: Settings = {"train.batch_size": task.defaults.batch_size, "head.lr": task.defaults.head_lr}
+    if format_1_digest(config.out):  # such a run goes on with the settings that it recorded
+        typed = {key: value for key, value in given.items() if value is not None}
+        defaults |= {"image.tile": 0} | former_defaults(config.out, FINETUNING, typed)
+        config = validate(FinetuneConfig, defaults | typed)
+    else:
+        config = validate(FinetuneConfig, defaults | given)
         follow_init(config, merge({}, settings))
     source = config.data.train
     if resolve and source and (not isinstance(source, Path) or source.exists()):
@@ -163,7 +168,7 @@ def derive_finetuning(config: FinetuneConfig, data: "Annotated[Any]") -> Finetun
 
     image, task = config.image, task_named(config.task)
     if image.tile is None:
-        image.tile = 0 if _began_with_no_tiles(config.out) else task.default_tile(image, data.targets)
+        image.tile = task.default_tile(image, data.targets)
     derive_finetuning_length(config, task.samples(image, data))
     if image.frames is None:
         image.frames = DEFAULT_FRAMES if task.takes_clips and mostly_clips(data.images) else 1
@@ -182,10 +187,3 @@ def derive_finetuning_length(config: FinetuneConfig, samples: int) -> None:
         steps = math.ceil(task_named(config.task).defaults.epochs * samples / min(loop.total_batch, samples))
         loop.steps = max(steps, MIN_DEFAULT_STEPS)
     derive_length(loop, samples)
-
-
-def _began_with_no_tiles(out: Path | None) -> bool:
-    """As did every run that is older than the setting."""
-    if out is None or not (Run(out).has_progress and (out / "run.json").is_file()):
-        return False
-    return "image.tile" not in Run(out).started_with()["settings"]

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from queuepretrain.config.launch import current_launch
-from queuepretrain.config.loader import flatten, load_config, merge, own_settings
+from queuepretrain.config.loader import Settings, flatten, load_config, merge, own_settings
 from queuepretrain.config.pretraining import PretrainConfig
 from queuepretrain.errors import UserError
 from queuepretrain.runs.start import start_run
@@ -29,13 +29,14 @@ def pretrain_config(
     With `resolve`, the data is read, if it is there, to fill in the settings that follow from its size.
     """
     config = load_config(PretrainConfig, preset, settings)
+    if not config.init and (former := former_settings(config.out, preset, settings)):
+        config = load_config(PretrainConfig, preset, flatten(settings) | former)
     has_data = config.data.train is not None and not _is_missing(config.data.train)
     if config.init and (has_data or os.path.exists(config.init)):  # a download waits until there is data to train on
         from queuepretrain.data.history import format_1_digest
         from queuepretrain.runs.init_settings import with_init
 
-        typed = merge(own_settings(preset), settings)
-        keys = {key for key, value in typed.items() if value is not None}
+        keys = _typed(preset, settings)
         if format_1_digest(config.out):  # that run began with init's towers, whatever was typed
             keys &= {"image.size"}
         config = with_init(config, keys)
@@ -44,6 +45,19 @@ def pretrain_config(
 
         return read_splits(config).derive(config)
     return config
+
+
+def former_settings(out: Path | None, preset: str | os.PathLike[str] | None, settings: Settings) -> Settings:
+    """What a preset gave the run in `out`, and gives no longer."""
+    if out is None or not (out / "run.json").is_file():
+        return {}
+    from queuepretrain.runs.former_defaults import PRETRAINING, former_defaults
+
+    return former_defaults(out, PRETRAINING, _typed(preset, settings))
+
+
+def _typed(preset: str | os.PathLike[str] | None, settings: Settings) -> set[str]:
+    return {key for key, value in merge(own_settings(preset), settings).items() if value is not None}
 
 
 def pretrain(

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from queuepretrain.commands.pretrain import pretrain_config
+from queuepretrain.commands.pretrain import former_settings, pretrain_config
 from queuepretrain.config.derived import derive_pretraining
 from queuepretrain.config.loader import LENGTH_KEYS, Settings, flatten
 from queuepretrain.config.pretraining import PretrainConfig
@@ -69,8 +69,12 @@ def sweep(
         raise UserError(f"a sweep has at most {MAX_RUNS:,} runs: give fewer values or seeds")
 
     combinations = [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
+    first = _draft(preset, fixed, combinations[0], 0)
+    elder = _cell_of_format_1(first.out)
+    if not first.config.init:
+        fixed |= former_settings(elder, preset, fixed | combinations[0])
     drafts = [_draft(preset, fixed, changes, later) for later in range(seeds) for changes in combinations]
-    cells = _cells(drafts)
+    cells = _cells(drafts, elder)
     for cell in cells:
         cell.claim()
     outcomes = []
@@ -114,13 +118,18 @@ class _Data(NamedTuple):
     gallery: int
 
 
-def _cells(drafts: list[_Draft]) -> list[Cell]:
-    """Drafts that come to the same run become one cell. Data is read once for all that read it alike."""
+def _cell_of_format_1(out: Path) -> Path | None:
     from queuepretrain.data.history import format_1_digest
 
+    return next((path for path in sorted(out.glob("batch*-seed*")) if format_1_digest(path)), None)
+
+
+def _cells(drafts: list[_Draft], begun: Path | None) -> list[Cell]:
+    """Drafts that come to the same run become one cell. Data is read once for all that read it alike.
+
+    `begun` is a cell of format 1. The others keep its held-out slice, so that they can be compared.
+    """
     out, read, cells = drafts[0].out, dict[tuple[str, bool], _Data](), {}
-    # The cells of a sweep that an earlier version began all keep its held-out slice, so that they can be compared.
-    begun = next((path for path in sorted(out.glob("batch*-seed*")) if format_1_digest(path)), None)
     for draft in drafts:
         elder = None if draft.varied else begun
         reading = draft.config.model_dump_json(exclude=NOT_READ), elder is None

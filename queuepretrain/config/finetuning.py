@@ -49,7 +49,7 @@ class EncoderConfig(Section):
     freeze: Open[Freeze] = 0
     """Freeze the embeddings and this many blocks above them, or `all`."""
     min_crop: Open[float | None] = Field(default=None, gt=0, le=1)
-    """Training crops keep at least this share of the area. Default: 0.5; 1 (off) for `multilabel`, `vqa` and tiles."""
+    """Crops keep at least this share of the area. Default: 0.5; boxes 0.7; 1 (off) for `multilabel`, `vqa`, tiles."""
     flip: Open[bool | None] = None
     """Mirror half of the training images. Default: on, but for clips and `vqa`, where left and right matter."""
     frames: Open[int | None] = Field(default=None, ge=1, le=64)
@@ -69,7 +69,7 @@ class HeadConfig(Section):
     from_text: Open[bool] = False
     """Classification: start from the class names' text embeddings. `init` must be a pretraining run."""
     lr: Open[float] = Field(default=2e-3, gt=0)
-    """The head's peak learning rate."""
+    """The head's peak learning rate. Default: 0.002, and 0.005 for boxes and masks."""
 
 
 class FinetuneLoopConfig(LoopConfig):

@@ -66,6 +66,7 @@ class FinetunedDescription(Described):
     image: ImageDescription
     classes: list[str]
     pooler: Literal["encoder", "attention"] = "encoder"
+    has_neck: bool = False  # the detectors and segmenters of format 1 have other heads, which read one feature map
     max_detections: int = 100  # in an image, or in a tile
     min_score: float | None = None  # the threshold that was best on the validation data
     tile: int | None = None  # the px of a photo that the input's long side covers; None for the whole photo
@@ -81,7 +82,7 @@ Description = DualEncoderDescription | FinetunedDescription
 def format_version(description: Description) -> int:
     """The oldest format that holds `description`. Readers of format 1 squash every image and average every text."""
     pools_by_mean = description.text is None or description.text.pooling == "mean"
-    if isinstance(description, FinetunedDescription) and (description.tile or description.task == "multilabel"):
+    if isinstance(description, FinetunedDescription) and (description.has_neck or description.task == "multilabel"):
         return 2
     return 1 if pools_by_mean and description.image.preprocessing == WHOLE_PICTURE else 2
 

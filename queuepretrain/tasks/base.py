@@ -36,6 +36,7 @@ class Defaults(NamedTuple):
     epochs: int
     min_crop: float = 0.5
     flip: bool = True
+    head_lr: float = 2e-3
 
 
 class Feed(NamedTuple):

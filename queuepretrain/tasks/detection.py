@@ -15,7 +15,7 @@ from queuepretrain.data.annotations.geometry import Geometry
 from queuepretrain.data.annotations.sets import Annotated, Request
 from queuepretrain.models.description import FinetunedDescription
 from queuepretrain.tasks.base import Defaults, Feed, Result, Size
-from queuepretrain.tasks.spatial import SpatialTask
+from queuepretrain.tasks.spatial import DENSE_HEAD_LR, SpatialTask
 from queuepretrain.tasks.tiles.choice import Measures
 from queuepretrain.tasks.tiles.grid import OVERLAP, Extent, Region, Tile, tile_extent, tiles_of
 
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
     from queuepretrain.metrics.boxes import BoxScorer, TrueBoxes
-    from queuepretrain.models.heads.detector import Boxes, Detector
+    from queuepretrain.models.heads.detector import BaseDetector, Boxes
     from queuepretrain.models.towers.image import ImageTower
 
 log = logging.getLogger(__name__)
@@ -35,7 +35,7 @@ USUAL_SHARE = 0.95  # of the objects
 
 
 class Detection(SpatialTask[Objects, "list[Boxes]", "Boxes"]):
-    defaults = Defaults(batch_size=4, epochs=15)
+    defaults = Defaults(batch_size=4, epochs=15, min_crop=0.7, head_lr=DENSE_HEAD_LR)
     main_score = "map"
     usual_min_score = DEFAULT_MIN_SCORE
     fewest_classes = 1
@@ -61,7 +61,7 @@ class Detection(SpatialTask[Objects, "list[Boxes]", "Boxes"]):
     def augment(self, targets: list[Boxes], views: Tensor, size: Size) -> list[Boxes]:
         """A box that is cropped away keeps its row, since dropping it would wait for the GPU."""
         from queuepretrain.data.batching.augment import move_boxes
-        from queuepretrain.models.heads.fcos_loss import NO_BOX
+        from queuepretrain.models.heads.box_loss import NO_BOX
 
         moved = []
         for target, view in zip(targets, views, strict=True):
@@ -69,10 +69,12 @@ class Detection(SpatialTask[Objects, "list[Boxes]", "Boxes"]):
             moved.append({"boxes": boxes, "labels": target["labels"].where(visible >= MIN_VISIBLE_SHARE, NO_BOX)})
         return moved
 
-    def build(self, tower: ImageTower, description: FinetunedDescription) -> Detector:
+    def build(self, tower: ImageTower, description: FinetunedDescription) -> BaseDetector:
         from queuepretrain.models.heads.detector import Detector
+        from queuepretrain.models.heads.format_1.detector import FcosDetector
 
-        return Detector(tower, len(description.classes), description.max_detections)
+        kind = Detector if description.has_neck else FcosDetector
+        return kind(tower, len(description.classes), description.max_detections)
 
     def fit(self, tower: ImageTower, config: FinetuneConfig, data: Annotated[Objects]) -> FinetunedDescription:
         description = super().fit(tower, config, data)

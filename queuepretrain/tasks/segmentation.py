@@ -17,7 +17,7 @@ from queuepretrain.data.annotations.sets import Annotated, Request
 from queuepretrain.data.batching.pixel_cache import PixelCache
 from queuepretrain.models.description import FinetunedDescription
 from queuepretrain.tasks.base import Defaults, Feed, Result, Size
-from queuepretrain.tasks.spatial import SpatialTask
+from queuepretrain.tasks.spatial import DENSE_HEAD_LR, SpatialTask
 from queuepretrain.tasks.tiles.choice import Measures
 from queuepretrain.tasks.tiles.grid import Extent, Region, Tile
 from queuepretrain.tasks.tiles.unpacked import cut, unpacked
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
     from queuepretrain.metrics.vision import MaskScorer
-    from queuepretrain.models.heads.segmenter import Segmenter
+    from queuepretrain.models.heads.segmenter import BaseSegmenter
     from queuepretrain.models.towers.image import ImageTower
 
 MASKS_MEASURED = 16
@@ -34,7 +34,7 @@ LANDMARK_STEP = 8  # px between those that are looked at
 
 
 class Segmentation(SpatialTask[ClassMask, "Tensor", "Tensor"]):
-    defaults = Defaults(batch_size=4, epochs=12)
+    defaults = Defaults(batch_size=4, epochs=12, head_lr=DENSE_HEAD_LR)
     main_score = "miou"
     target_cache_share = 0.25  # a mask is one channel beside the image's three
 
@@ -52,10 +52,11 @@ class Segmentation(SpatialTask[ClassMask, "Tensor", "Tensor"]):
 
         return apply_views(targets, views, "nearest")
 
-    def build(self, tower: ImageTower, description: FinetunedDescription) -> Segmenter:
+    def build(self, tower: ImageTower, description: FinetunedDescription) -> BaseSegmenter:
+        from queuepretrain.models.heads.format_1.segmenter import OneMapSegmenter
         from queuepretrain.models.heads.segmenter import Segmenter
 
-        return Segmenter(tower, len(description.classes))
+        return (Segmenter if description.has_neck else OneMapSegmenter)(tower, len(description.classes))
 
     def truth(self, target: ClassMask) -> np.ndarray:
         return target.indices()

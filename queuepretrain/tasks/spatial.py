@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING, Protocol, TypeVar
 
 import numpy as np
 
-from queuepretrain.config.finetuning import EncoderConfig
+from queuepretrain.config.finetuning import EncoderConfig, FinetuneConfig
 from queuepretrain.data.annotations.geometry import Geometry, upright_size
 from queuepretrain.data.annotations.sets import Annotated
+from queuepretrain.data.history import format_1_digest
 from queuepretrain.data.images import ImageSource
+from queuepretrain.models.description import FinetunedDescription
 from queuepretrain.tasks.base import Prediction, Size, Targets, VisionTask, rounded
 from queuepretrain.tasks.tiles.choice import Measures, chosen_tile
 from queuepretrain.tasks.tiles.grid import Extent, Region, Tile, check_tile_count, tile_extent, tiles_to_cover
@@ -21,6 +23,7 @@ if TYPE_CHECKING:
     from queuepretrain.models.towers.image import ImageTower
 
 SHORTEST_LONG_SIDE, LONGEST_LONG_SIDE = 256, 512
+DENSE_HEAD_LR = 5e-3
 
 Sizes = Sequence[tuple[int, int]]  # the original images' widths and heights
 
@@ -39,6 +42,9 @@ class SpatialTask(VisionTask[Target, Targets, Sizes, Prediction]):
 
     def input_size(self, image: EncoderConfig, tower: ImageTower, targets: Sequence[Target]) -> Size:
         return rounded(_wanted_size(image, targets).tolist(), tower.stride * self.coarsest_cell)
+
+    def fit(self, tower: ImageTower, config: FinetuneConfig, data: Annotated[Target]) -> FinetunedDescription:
+        return super().fit(tower, config, data).changed(has_neck=not format_1_digest(config.out))
 
     def given_with_targets(self, targets: Sequence[Target], tokenizer: Tokenizer | None) -> Sizes:
         return [target.geometry.size for target in targets]

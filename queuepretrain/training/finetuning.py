@@ -20,6 +20,8 @@ from queuepretrain.training.module import Task
 from queuepretrain.training.optim.optimizer import parameter_groups
 from queuepretrain.training.ranks import from_all_ranks
 
+DENSE_BATCH = 32  # to Muon, which paces its whitening by samples: a few images give a dense head very many
+
 
 class AnnotatedDataModule(CountingDataModule):
     def __init__(
@@ -48,9 +50,13 @@ class FinetuneModule(Task):
     def parameter_groups(self) -> list[dict[str, Any]]:
         loop, layers = self.config.train, self.network.pretrained_layers()
         decay, muon = loop.layer_decay, loop.optimizer == "muon"
-        pretrained = {parameter for layer in layers for parameter in layer}
-        head = [parameter for parameter in self.network.parameters() if parameter not in pretrained]
+        kernels = self.network.hidden_kernels()
+        others = {*kernels, *(parameter for layer in layers for parameter in layer)}
+        head = [parameter for parameter in self.network.parameters() if parameter not in others]
         groups = parameter_groups(self, head, self.config.head.lr, loop.weight_decay)
+        if kernels:
+            rates = {"lr": self.config.head.lr, "weight_decay": loop.weight_decay}
+            groups.append({"params": kernels, "rule": "muon", "batch_size": DENSE_BATCH, **rates})
         for depth, layer in enumerate(reversed(layers)):
             groups += parameter_groups(self, layer, loop.lr * decay**depth, loop.weight_decay, muon)
         return groups

@@ -17,8 +17,8 @@ from torch.utils._pytree import tree_map_only
 from queuepretrain.config.names import TaskName
 from queuepretrain.config.pretraining import PretrainConfig
 from queuepretrain.data.batching.augment import apply_views, random_views
-from queuepretrain.models.heads.detector import Detector
-from queuepretrain.models.heads.fcos_loss import NO_BOX, fcos_loss
+from queuepretrain.models.heads.format_1.detector import FcosDetector
+from queuepretrain.models.heads.format_1.fcos_loss import NO_BOX, fcos_loss
 from queuepretrain.models.towers.image import ImageTower
 from queuepretrain.models.towers.timm_backbone import create_backbone
 from queuepretrain.models.towers.tower import Projection
@@ -27,7 +27,7 @@ from queuepretrain.models.towers.tower import Projection
 @pytest.mark.parametrize("counts", [(0, 0), (1, 0), (9, 4)])
 def test_the_detection_loss_and_its_gradients_are_torchvisions(counts):
     tower = ImageTower(*create_backbone("test_vit", False, (256, 384), {"depth": 1}))
-    detector, targets = Detector(tower, 3, 100), []
+    detector, targets = FcosDetector(tower, 3, 100), []
     for count in counts:
         corners = torch.rand(count, 2) * 100
         boxes = torch.cat([corners, corners + 8 + torch.rand(count, 2) * torch.linspace(30, 280, count)[:, None]], 1)

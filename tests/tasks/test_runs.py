@@ -140,9 +140,9 @@ def test_a_detector_keeps_as_many_boxes_as_its_data_calls_for(tmp_path, objects,
     settings = RANDOM | {"image.size": 192, "image.tile": 0, "data.train": image.parent}
     model = qp.load(qp.finetune(task="detection", out=tmp_path / "run", **settings))
     with torch.no_grad():  # every anchor is sure of a small box of its own
-        head = model.network.fcos.head
-        head.classification_head.cls_logits.bias.fill_(5)
-        head.regression_head.bbox_reg.bias.fill_(0.3)
+        for branch in model.network.branches:
+            branch[-1].weight.zero_()
+            branch[-1].bias.copy_(torch.tensor([0, 0, -1.2, -1.2, 5]))
     assert len(model.predict(image, min_score=0)[0]["objects"]) == kept
 
 

@@ -1,6 +1,6 @@
 """A shorter path through timm's plain ViTs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 from torch import Tensor
@@ -59,6 +59,16 @@ def pooled(vit: Any, normalised: Tensor, run: RunBlock) -> Tensor:
 def patches(vit: Any, normalised: Tensor, run: RunBlock) -> Tensor:
     """[B, N, width]."""
     return vit.norm(states(vit, normalised, len(vit.blocks), run)[:, vit.num_prefix_tokens :])
+
+
+def patches_after(vit: Any, normalised: Tensor, blocks: Collection[int], run: RunBlock) -> list[Tensor]:
+    """[B, N, width] for each of the `blocks`, which count from 0. No norm is applied."""
+    tokens, found = embed(vit, normalised), []
+    for number, layer in enumerate(vit.blocks):
+        tokens = run(block, layer, tokens)
+        if number in blocks:
+            found.append(tokens[:, vit.num_prefix_tokens :])
+    return found
 
 
 def block(layer: Any, tokens: Tensor, keep: int | None = None) -> Tensor:

@@ -27,6 +27,10 @@ class VisionModel(nn.Module, Generic[Targets, Given, Prediction]):
         """From input to output. Every other parameter is the head's."""
         return self.image.layers()
 
+    def hidden_kernels(self) -> list[nn.Parameter]:
+        """The head's weights that train by Muon."""
+        return []
+
     def loss(self, pixels: Tensor, targets: Targets, /) -> Tensor:
         raise NotImplementedError
 

@@ -1,72 +1,33 @@
-"""A ViTDet-style pyramid, built from the encoder's last feature map alone, under torchvision's FCOS."""
+"""Boxes from three levels of the neck. Each cell of each level is an anchor, and gives one box."""
+
+import math
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
-from torchvision.models.detection.anchor_utils import AnchorGenerator
-from torchvision.models.detection.fcos import FCOS, FCOSHead
-from torchvision.models.detection.image_list import ImageList
 from torchvision.ops import batched_nms, clip_boxes_to_image
 
 from queuepretrain.models.heads.base import Sizes, VisionModel
-from queuepretrain.models.heads.fcos_loss import fcos_loss
+from queuepretrain.models.heads.box_loss import box_loss
+from queuepretrain.models.heads.neck import STRIDE, WIDTH, Context, Neck, Rarity, convolution, hidden_kernels
 from queuepretrain.models.towers.image import ImageTower
 
-WIDTH = 96
 MIN_SCORE, NMS_IOU = 0.05, 0.6
 CANDIDATES_A_DETECTION = 10
+FIRST_CHANCE = 0.01  # of each class at each anchor, before training
+MOST_LOG_SIZE = 6
 
 Boxes = dict[str, Tensor]  # one image's `boxes` [n, 4] and `labels` [n], and in a prediction their `scores` [n]
 
 
-class Pyramid(nn.Module):
-    """Three levels: twice the map's resolution, its own, and half."""
+class BaseDetector(VisionModel[list[Boxes], Sizes, Boxes]):
+    """`forward` gives, before suppression, boxes [B, anchors, 4] in the input's px and scores [B, anchors, classes]."""
 
-    out_channels = WIDTH
-
-    def __init__(self, width: int) -> None:
-        super().__init__()
-        entries = (nn.ConvTranspose2d(width, WIDTH, 2, 2), nn.Conv2d(width, WIDTH, 1), nn.Conv2d(width, WIDTH, 1))
-        self.levels = nn.ModuleList(nn.Sequential(entry, nn.GroupNorm(32, WIDTH), nn.GELU()) for entry in entries)
-
-    def forward(self, features: Tensor) -> list[Tensor]:
-        inputs = (features, features, functional.max_pool2d(features, 2))
-        return [level(maps) for level, maps in zip(self.levels, inputs, strict=True)]
-
-
-class Detector(VisionModel[list[Boxes], Sizes, Boxes]):
     output_names = ("boxes", "scores")
     anchors: Tensor
 
-    def __init__(self, tower: ImageTower, classes: int, max_detections: int) -> None:
+    def __init__(self, tower: ImageTower, max_detections: int) -> None:
         super().__init__(tower)
         self.max_detections = max_detections
-        strides = ((tower.stride // 2,), (tower.stride,), (tower.stride * 2,))
-        anchors = AnchorGenerator(strides, ((1.0,),) * 3)
-        head = FCOSHead(WIDTH, 1, classes, num_convs=2)
-        self.fcos = FCOS(Pyramid(tower.map_width), classes, anchor_generator=anchors, head=head)
-        # Every input has the tower's size, so the anchors are made once.
-        grid = [side // tower.stride for side in tower.size]
-        levels = [torch.empty(1, 1, *(int(side * scale) for side in grid)) for scale in (2, 1, 0.5)]
-        self.level_sizes = [level.numel() for level in levels]
-        self.register_buffer(
-            "anchors", anchors(ImageList(torch.empty(1, 1, *tower.size), [tower.size]), levels)[0], False
-        )
-
-    def _outputs(self, pixels: Tensor) -> dict[str, Tensor]:
-        outputs = self.fcos.head(self.fcos.backbone(self.image.feature_map(pixels)))
-        return {name: output.float() for name, output in outputs.items()}
-
-    def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
-        """Before suppression: boxes [B, anchors, 4] in the input's pixels, and scores [B, anchors, classes]."""
-        outputs = self._outputs(pixels)
-        scores = (outputs["cls_logits"].sigmoid() * outputs["bbox_ctrness"].sigmoid()).sqrt()
-        return self.fcos.box_coder.decode(outputs["bbox_regression"], self.anchors), scores
-
-    def loss(self, pixels: Tensor, targets: list[Boxes]) -> Tensor:
-        outputs = self._outputs(pixels)
-        with torch.autocast(pixels.device.type, enabled=False):
-            return fcos_loss(outputs, self.anchors, self.level_sizes, targets)
 
     def predict(self, pixels: Tensor, sizes: Sizes) -> list[Boxes]:
         results = []
@@ -81,6 +42,74 @@ class Detector(VisionModel[list[Boxes], Sizes, Boxes]):
                 {"boxes": boxes[kept].cpu() * scale, "scores": best[kept].cpu(), "labels": labels[kept].cpu()}
             )
         return results
+
+
+class Detector(BaseDetector):
+    def __init__(self, tower: ImageTower, classes: int, max_detections: int) -> None:
+        super().__init__(tower, max_detections)
+        # A level of one cell would leave batch norm nothing to average.
+        strides = [stride for stride in (STRIDE, 2 * STRIDE, 4 * STRIDE) if stride < max(tower.size)]
+        self.neck, self.rarity = Neck(tower), Rarity(classes)
+        self.coarser = nn.ModuleList(_CoarserLevel(tower, stride) for stride in strides[1:])
+        self.branches = nn.ModuleList(_branch(classes) for _ in strides)
+        self.register_buffer("anchors", torch.cat([_anchors(tower.size, stride) for stride in strides]), False)
+
+    def _outputs(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        """Boxes and logits."""
+        maps = self.image.feature_maps(pixels)
+        levels = [self.neck(self.image.normalise(pixels), maps)[1]]
+        for level in self.coarser:
+            levels.append(level(levels[-1], maps))
+        each = [branch(level).flatten(2).mT for branch, level in zip(self.branches, levels, strict=True)]
+        outputs, strides = torch.cat(each, 1).float(), self.anchors[:, 2:]
+        centres = self.anchors[:, :2] + outputs[..., :2] * strides
+        halves = outputs[..., 2:4].clamp(max=MOST_LOG_SIZE).exp() * strides
+        return torch.cat([centres - halves, centres + halves], 2), outputs[..., 4:]
+
+    def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        boxes, logits = self._outputs(pixels)
+        return boxes, logits.sigmoid()
+
+    def loss(self, pixels: Tensor, targets: list[Boxes]) -> Tensor:
+        boxes, logits = self._outputs(pixels)
+        labels = torch.cat([target["labels"] for target in targets])
+        counts = (labels[:, None] == torch.arange(logits.shape[2], device=labels.device)).sum(0)
+        with torch.autocast(pixels.device.type, enabled=False):
+            return box_loss(boxes, logits, self.anchors, targets, self.rarity(counts))
+
+    def hidden_kernels(self) -> list[nn.Parameter]:
+        return hidden_kernels(self.neck, self.coarser, self.branches)
+
+
+class _CoarserLevel(nn.Module):
+    """From the level below. The first also reads the encoder again."""
+
+    def __init__(self, tower: ImageTower, stride: int) -> None:
+        super().__init__()
+        self.down = convolution(WIDTH, WIDTH, 3, 2)
+        self.context = Context(tower, stride) if stride == 2 * STRIDE else None
+        self.fuse = convolution(WIDTH, WIDTH, 3) if self.context else nn.Identity()
+
+    def forward(self, finer: Tensor, maps: list[Tensor]) -> Tensor:
+        features = self.down(finer)
+        return self.fuse(self.context(features, maps) if self.context else features)
+
+
+def _branch(classes: int) -> nn.Module:
+    """For each cell: its box's shift from the anchor and its log size, in strides; then the classes' logits."""
+    last = nn.Conv2d(WIDTH, 4 + classes, 1)
+    assert last.bias is not None
+    nn.init.normal_(last.weight, std=0.01)
+    nn.init.zeros_(last.bias[:4])
+    nn.init.constant_(last.bias[4:], math.log(FIRST_CHANCE))
+    return nn.Sequential(convolution(WIDTH, WIDTH, 3), convolution(WIDTH, WIDTH, 3), last)
+
+
+def _anchors(size: tuple[int, int], stride: int) -> Tensor:
+    """[cells, 3]: each centre's x and y, and the stride."""
+    downs, acrosses = ((torch.arange(math.ceil(side / stride)) + 0.5) * stride for side in size)
+    y, x = torch.meshgrid(downs, acrosses, indexing="ij")
+    return torch.stack([x, y, torch.full_like(x, stride)], 2).flatten(0, 1)
 
 
 def without_repeats(found: Boxes) -> Boxes:

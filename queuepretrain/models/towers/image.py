@@ -1,10 +1,11 @@
 """Any timm model as the image tower."""
 
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import torch
 from timm.models import group_parameters
 from torch import Tensor, nn
+from torch.nn import functional
 
 from queuepretrain.config.preprocessing import WHOLE_PICTURE, Preprocessing
 from queuepretrain.config.pretraining import ImageConfig
@@ -14,6 +15,13 @@ from queuepretrain.models.fast import switch, vit
 from queuepretrain.models.towers.rebuilding import check_rebuilds
 from queuepretrain.models.towers.timm_backbone import create_backbone, described_backbone, resized_backbone
 from queuepretrain.models.towers.tower import Projection, Tower
+
+TAPPED_BLOCKS, TAPPED_STAGES = 4, 3  # of a plain ViT, and of any other encoder, in `feature_maps`
+
+
+class MapShape(NamedTuple):
+    width: int
+    stride: int  # px for each cell
 
 
 class ImageTower(Tower):
@@ -78,11 +86,22 @@ class ImageTower(Tower):
     @property
     def stride(self) -> int:
         """Pixels for each cell of `feature_map`."""
+        return self.map_shapes[-1].stride
+
+    @property
+    def map_shapes(self) -> list[MapShape]:
+        """Of `feature_maps`."""
         if self.patch_size:
-            return self.patch_size
+            return [MapShape(self.map_width * len(self._tapped_blocks), self.patch_size)]
         if not hasattr(self.backbone, "forward_intermediates"):
             raise UserError(f"{self.description.architecture} gives no feature map: it can only classify")
-        return self.backbone.feature_info[-1]["reduction"]
+        return [MapShape(stage["num_chs"], stage["reduction"]) for stage in self.backbone.feature_info[-TAPPED_STAGES:]]
+
+    @property
+    def _tapped_blocks(self) -> list[int]:
+        """Evenly spaced, up to the last."""
+        depth = len(self.backbone.blocks)
+        return sorted({depth - 1 - depth * tap // TAPPED_BLOCKS for tap in range(TAPPED_BLOCKS)})
 
     def resize(self, size: tuple[int, int]) -> None:
         """Every run starts with this. It resamples the position embeddings, so it comes before the optimiser."""
@@ -110,6 +129,19 @@ class ImageTower(Tower):
         if self.patch_size:
             return self.patches(pixels)[:, 0].unflatten(1, self.backbone.patch_embed.grid_size).permute(0, 3, 1, 2)
         return self.backbone.forward_intermediates(self.normalise(pixels), 1, norm=True, intermediates_only=True)[0]
+
+    def feature_maps(self, pixels: Tensor) -> list[Tensor]:
+        """The last stages' maps. A plain ViT has one map, with the features of several depths side by side."""
+        backbone, normalised = self.backbone, self.normalise(pixels)
+        if not self.patch_size:
+            return backbone.forward_intermediates(normalised, len(self.map_shapes), norm=True, intermediates_only=True)
+        if self.takes_shortcut:
+            *lower, top = vit.patches_after(backbone, normalised, self._tapped_blocks, self.run_block)
+        else:
+            options = {"output_fmt": "NLC", "intermediates_only": True}
+            *lower, top = backbone.forward_intermediates(normalised, self._tapped_blocks, **options)
+        tokens = torch.cat([*(functional.layer_norm(one, one.shape[2:]) for one in lower), backbone.norm(top)], 2)
+        return [tokens.unflatten(1, backbone.patch_embed.grid_size).permute(0, 3, 1, 2)]
 
     def patches(self, pixels: Tensor) -> Tensor:
         """[B, F, N, map_width]."""

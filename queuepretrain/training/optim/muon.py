@@ -24,9 +24,10 @@ NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)  # Muon's quintic
 def muon_update(
     group: dict[str, Any], stack: list[Tensor], state: dict[str, Any], divisor: Tensor, skipped: Tensor
 ) -> None:
-    """`stack`: matrices of one shape, which are updated as one batch."""
-    (rows, columns), taken = stack[0].shape, (~skipped).float()
-    grad = torch.stack([matrix.grad for matrix in stack]).mul_(taken / divisor).nan_to_num_(0, 0, 0)  # type: ignore[misc]
+    """`stack`: matrices of one shape, which are updated as one batch. A kernel has a row for each output."""
+    (rows, columns), taken = stack[0].flatten(1).shape, (~skipped).float()
+    grad = torch.stack([matrix.grad for matrix in stack]).flatten(2)  # type: ignore[misc]
+    grad.mul_(taken / divisor).nan_to_num_(0, 0, 0)
     if not state:
         state.update(momentum=torch.zeros_like(grad), count=0)
     state["count"] += 1
@@ -39,7 +40,7 @@ def muon_update(
     size = torch.linalg.vector_norm(update, dim=(1, 2), keepdim=True).clamp_(min=1e-20)
     update.mul_(-group["lr"] * UPDATE_RMS * (rows * columns) ** 0.5 * taken / size)
     torch._foreach_mul_(stack, 1 - group["lr"] * group["weight_decay"] * taken)
-    torch._foreach_add_(stack, update.unbind())
+    torch._foreach_add_(stack, update.view(-1, *stack[0].shape).unbind())
 
 
 def _whiten(matrices: Tensor, state: dict[str, Any], tall: bool, every: int) -> Tensor:

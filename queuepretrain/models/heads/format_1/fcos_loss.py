@@ -10,7 +10,8 @@ from torch import Tensor
 from torch.nn import functional
 from torchvision.ops import sigmoid_focal_loss
 
-NO_BOX = -1  # a label: the box was cropped away, or the anchor is background
+from queuepretrain.models.heads.box_loss import NO_BOX
+
 CENTRE_RADIUS = 1.5  # in anchor sizes, as are the next two
 LEAST_REACH, MOST_REACH = 4, 8
 
