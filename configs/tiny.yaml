@@ -4,7 +4,7 @@ image:
   model: vit_tiny_patch16_224.augreg_in21k_ft_in1k
   size: 112
 text:
-  model: distilbert/distilroberta-base
+  model: sentence-transformers/all-distilroberta-v1
 train:
   batch_size: 32
   epochs: 1

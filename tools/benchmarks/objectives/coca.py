@@ -39,7 +39,7 @@ def training(options: argparse.Namespace) -> None:
         for name, how in contenders.items():
             if isinstance(how, str):  # on the whole table, which gives the real vocabulary
                 words = f"{common} {how}".split()
-                results[name].append(train_ours(track.preset, everything, options.work / name, seed, words))
+                results[name].append(train_ours(track, everything, options.work / name, seed, words))
             else:
                 results[name].append(train_peer(track, sample, options.work / "peer", seed, how))
     keys = ("pairs_per_second", "peak_mb")

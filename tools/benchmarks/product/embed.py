@@ -21,7 +21,7 @@ from tools.benchmarks.shared.tracks import TRACKS, read_pairs, write_pairs, writ
 def measure(options: argparse.Namespace) -> None:
     track, work, pairs = TRACKS[options.track], options.work, read_pairs(options.data / "train.csv")
     sample = write_sample(work / "sample.csv", pairs, 1)
-    train_ours(track.preset, sample, work / "ours", 0, ["train.steps=1"])
+    train_ours(track, sample, work / "ours", 0, ["train.steps=1"])
     train_peer(track, sample, work / "peer", 0, peer.Recipe("--workers 0", tuned=False, epochs=1))
 
     photos = list(dict(pairs).items())[: options.photos]

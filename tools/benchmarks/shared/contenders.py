@@ -30,10 +30,10 @@ def tuned(flags: str) -> peer.Recipe:
     return peer.Recipe(f"--precision {precision} --workers 0 --grad-clip-norm 1 {flags}")
 
 
-def train_ours(preset: str, table: Path, out: Path, seed: int, settings: Sequence[str]) -> dict[str, float]:
+def train_ours(track: Track, table: Path, out: Path, seed: int, settings: Sequence[str]) -> dict[str, float]:
     shutil.rmtree(out, ignore_errors=True)
     fixed = [f"data.train={table}", "data.holdout=0", f"out={out}", f"train.seed={seed}", "train.log_every=5"]
-    result = timed([*OURS, "pretrain", preset, *fixed, *settings])
+    result = timed([*OURS, "pretrain", *track.words, *fixed, *settings])
     run = qp.Run(out)
     rate = steady([line["train/pairs_per_second"] for line in run.history()])
     return result | {"pairs_per_second": rate, "batch_size": run.started_with()["settings"]["train.batch_size"]}

@@ -41,5 +41,5 @@ def write_generated_track(
     track = Track("deit_roberta", shape.image_model, shape.image_size, str(text), shape.embed_dim, False, pairs)
     settings = [f"image.model={shape.image_model}", f"image.size={shape.image_size}", f"embed_dim={shape.embed_dim}"]
     # The photos repeat, so a cache of decoded images would flatter us.
-    settings += ["image.pretrained=false", "text.pretrained=false", f"text.model={text}", "data.cache_mb=0"]
+    settings += ["image.pretrained=false", "text.pretrained=false", "data.cache_mb=0"]
     return track, write_pairs(work / "generated.csv", rows), settings

@@ -25,6 +25,11 @@ class Track:
     text_options: dict[str, Any] = field(default_factory=dict)
     decoder: dict[str, int] = field(default_factory=dict)  # CoCa's `layers` that read the image, and `queries`
 
+    @property
+    def words(self) -> list[str]:
+        """For `pretrain`. A preset may have a better text tower than the one that both toolkits get here."""
+        return [self.preset, f"text.model={self.text_model}"]
+
 
 TRACKS = {
     "scratch": Track(

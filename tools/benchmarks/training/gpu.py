@@ -62,7 +62,7 @@ def rows_of(shape: str, options: argparse.Namespace, device: str, gigabytes: flo
             theirs.append(
                 train_peer(track, sample, work / "peer", seed, replace(recipe, flags=flags + more, batch_size=size))
             )
-            ours.append(train_ours(track.preset, table, work / "ours", seed, [*settings, f"train.compile={compiled}"]))
+            ours.append(train_ours(track, table, work / "ours", seed, [*settings, f"train.compile={compiled}"]))
         rates = [[run["pairs_per_second"] for run in side] for side in (theirs, ours)]
         ratio = spread((our / their for their, our in zip(*rates, strict=True)), 2)
         name = f"{shape}, {'compiled' if compiled else 'eager'}"

@@ -48,10 +48,7 @@ def compare(options: argparse.Namespace, contenders: dict, train: Path, val: Pat
         for name, how in contenders.items():
             is_peer = isinstance(how, peer.Recipe)
             run = options.work / ("peer" if is_peer else "ours")
-            if is_peer:
-                result = train_peer(track, train, run, seed, how)
-            else:
-                result = train_ours(track.preset, train, run, seed, how)
+            result = (train_peer if is_peer else train_ours)(track, train, run, seed, how)
             if val:
                 result["mean_recall"] = mean_recall(run, val, is_peer, options.scorer)
             results[name].append(result)

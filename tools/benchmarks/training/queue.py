@@ -38,7 +38,7 @@ def measure(options: argparse.Namespace) -> None:
         if not (out / "val.npz").exists():
             fixed = f"data.holdout=0 train.seed={seed} train.batch_size={batch} train.steps={track.pairs // batch}"
             paths = [f"data.train={train}", f"out={out}"]
-            timed([*OURS, "pretrain", track.preset, *paths, *fixed.split(), *settings.split()], ONE_CORE)
+            timed([*OURS, "pretrain", *track.words, *paths, *fixed.split(), *settings.split()], ONE_CORE)
             timed([*OURS, "embed", out, val, "--out", out / "val.npz", "--precision", "auto"], ONE_CORE)
         return recall_of(val, out / "val.npz", options.scorer), qp.Run(out).history()[-1]["train/peak_memory_mb"]
 

@@ -38,9 +38,8 @@ def train(options: Namespace, contender: str, words: list[str]) -> qp.Run:
     track, out = TRACKS[options.track], options.work / "run"
     teacher = [] if contender.startswith(NONE) else [f"teacher.model={options.teacher}"]
     given = [word for word in options.set if teacher or not word.startswith("teacher.")]
-    text = [f"text.model={track.text_model}"] if track.pretrained else []
     shutil.rmtree(out, ignore_errors=True)
-    timed([*program, "pretrain", track.preset, f"out={out}", *text, *teacher, *given, *own, *words])
+    timed([*program, "pretrain", *track.words, f"out={out}", *teacher, *given, *own, *words])
     return qp.Run(out)
 
 
