@@ -4,10 +4,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from queuepretrain.objectives.cca import whitener
 from queuepretrain.objectives.queue import FeatureQueue, shares_id
 
 PARTNERS_SHARE = 0.3  # of the target across the sides; the rest is the teacher's own softmax
 IMAGES_SHARE = 0.05  # of the images' covariance, which fills the directions that few pairs, or none, leave open
+LEAST_RIDGE = 0.2  # in mean variances
+LEAST_CORRELATION = 1e-3
 
 
 class TeacherSpace(nn.Module):
@@ -16,14 +19,15 @@ class TeacherSpace(nn.Module):
     means: Tensor  # [2, T], of images and of texts
     basis: Tensor  # [T, D]
 
-    def __init__(self, images: Tensor, texts: Tensor, dim: int) -> None:
+    def __init__(self, images: Tensor, texts: Tensor, dim: int, whitened: bool = False) -> None:
         """Fitted on a sample. `texts` are the partners of the first `images`, and may be none."""
         super().__init__()
         self.register_buffer("means", torch.stack([_known_mean(images), _known_mean(texts)]))
         images, texts = self._centred(0, images).double(), self._centred(1, texts).double()
         cross = images[: len(texts)].T @ texts / max(len(texts), 1)
         moments = (cross + cross.T) / 2 + IMAGES_SHARE * images.T @ images / len(images)
-        axes = torch.linalg.eigh(moments).eigenvectors.flip(1)[:, :dim]
+        axes = _canonical_axes(moments, torch.cat([images, texts])) if whitened else torch.linalg.eigh(moments)[1]
+        axes = axes.flip(1)[:, :dim]
         self.register_buffer("basis", functional.pad(axes.float(), (0, dim - axes.shape[1])))
 
     def _centred(self, side: int, vectors: Tensor) -> Tensor:
@@ -37,6 +41,13 @@ class TeacherSpace(nn.Module):
         """Rotate, so that this space's vectors [n, D], on the CPU, lie as near as they can to a student's `own`."""
         left, _, right = torch.linalg.svd(taught.double().T @ own.double())
         self.basis.copy_((self.basis.cpu().double() @ left @ right).float())  # MPS has no float64
+
+
+def _canonical_axes(moments: Tensor, vectors: Tensor) -> Tensor:
+    """Weakest first. Each is as long as the sides agree along it, however little the `vectors` vary there."""
+    whiten = whitener(vectors, LEAST_RIDGE)
+    correlations, axes = torch.linalg.eigh(whiten @ moments @ whiten)
+    return whiten @ axes * correlations.clamp(min=LEAST_CORRELATION).sqrt()
 
 
 def is_known(vectors: Tensor) -> Tensor:

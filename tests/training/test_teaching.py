@@ -81,16 +81,27 @@ def test_a_bank_is_the_batch_and_then_the_latest_before_it():
     assert torch.equal(served[2][0], vectors[served[2][1][:, 0] // 2])
 
 
-def test_the_space_keeps_what_the_sides_share_and_closes_their_gap():
+@pytest.mark.parametrize("whitened", [False, True])
+def test_the_space_keeps_what_the_sides_share_and_closes_their_gap(whitened):
     shared = torch.randn(500, 4)
     images, texts = (
         functional.normalize(torch.cat([shared, torch.randn(500, 12), torch.full((500, 1), gap)], 1)) for gap in (4, -4)
     )
-    space = TeacherSpace(images, texts, 4)
+    space = TeacherSpace(images, texts, 4, whitened)
     assert (images * texts).sum(1).mean() < 0
     assert (space(0, images) * space(1, texts)).sum(1).mean() > 0.9
     assert not space(0, torch.zeros(1, 17)).any()
-    assert TeacherSpace(images, texts[:0], 32)(0, images).shape == (500, 32)
+    assert TeacherSpace(images, texts[:0], 32, whitened)(0, images).shape == (500, 32)
+
+
+def test_a_whitened_space_lets_no_broad_direction_drown_the_fine_ones():
+    vectors = functional.normalize(torch.randn(2000, 16) * torch.tensor([6.0] + [1.0] * 15))
+
+    def largest_share(whitened):
+        return TeacherSpace(vectors, vectors, 16, whitened)(0, vectors).var(0).max()
+
+    assert largest_share(whitened=False) > 0.4
+    assert largest_share(whitened=True) < 0.25
 
 
 def test_a_teacher_lifts_a_short_run(small, settings, tmp_path):

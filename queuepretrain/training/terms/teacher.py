@@ -42,7 +42,9 @@ class TeacherTerm(Term):
         self._val_keys = ImageKeys(val.images) if val and not data.splits.validates_texts else None
         if self.space is not None:  # a second `fit` goes on from the first
             return
-        self.space = TeacherSpace(self._sample.images, self._sample.texts, encoder.dim)
+        # A pretrained student has the broad distinctions, and gains from the fine ones. A random one needs the broad.
+        is_pretrained = bool(self.config.init or self.config.image.pretrained)
+        self.space = TeacherSpace(self._sample.images, self._sample.texts, encoder.dim, whitened=is_pretrained)
         self.image_bank = Bank(self.settings.queue_size, encoder.dim)
         self.text_bank = Bank(self.settings.queue_size * ("text" in lessons.files), encoder.dim)
         if self.settings.patches:
