@@ -130,6 +130,15 @@ def test_the_teachers_vectors_are_those_of_what_the_student_sees(
         assert set(taught[1]["views"][:, 0, 0].sign().tolist()) == {-1, 1}
 
 
+def test_the_patch_head_starts_near_the_teachers_patches(settings, trained, tmp_path):
+    same_tower = settings | {"init": trained, "teacher.patches": 1, "image.flip": True, "train.steps": 1}
+    fitted, random = (
+        qp.pretrain("micro", **same_tower | {"train.closed_form_pairs": pairs}, out=tmp_path / str(pairs))
+        for pairs in (64, 0)
+    )
+    assert figures(fitted, "patch_loss")[0] < 0.2 < 0.7 < figures(random, "patch_loss")[0]
+
+
 def test_a_killed_pass_and_a_stopped_run_resume_exactly(settings, tmp_path, monkeypatch):
     monkeypatch.setitem(readers.TOKENS_A_BATCH, "cpu", 256)
     more = settings | {"image.flip": True, "teacher.patches": 1}

@@ -17,7 +17,7 @@ from queuepretrain.training.pairs.data import PairDataModule
 from queuepretrain.training.pairs.warm_start import IndexedSample
 from queuepretrain.training.ranks import copy_from_first_rank, from_all_ranks, rows_of_all_ranks
 from queuepretrain.training.teacher.lessons import Lessons
-from queuepretrain.training.teacher.start import TaughtSample, match_student
+from queuepretrain.training.teacher.start import TaughtSample, fit_patch_head, match_student
 from queuepretrain.training.terms.term import Features, Term
 
 IMAGES_FOR_PATCH_MEAN = 256
@@ -58,6 +58,9 @@ class TeacherTerm(Term):
         assert self.space
         match_student(self.config, encoder, student, self._sample, self.space)
         copy_from_first_rank(self.space)
+        if self.settings.patches and self.config.train.closed_form_pairs:
+            fit_patch_head(self.patch_head, student, self._sample, self.lessons, self.patch_mean)
+            copy_from_first_rank(self.patch_head)
         sample, device = self._sample, self.space.basis.device
         ids = sample.ids.to(device)
         self.image_bank.queue.push(self.space(0, sample.images.to(device)), ids)

@@ -76,7 +76,7 @@ class Track:
         for start in ("captions", "taught"):
             if start in chosen:
                 ours(start, partial(self._pretrained, start, name))
-        for peer in PEERS[data.task] if "peers" in chosen else []:
+        for peer in [peer for peer in PEERS[data.task] if peer in chosen or "peers" in chosen]:
             first = self.results.runs[f"{place}/{IMAGENET}/0"]
             trials = [
                 self.results.get(
@@ -163,7 +163,8 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=TASKS, default=list(TASKS))
     parser.add_argument("--labels", nargs="+", choices=["few", "all"], default=["few", "all"])
     contenders = [*STARTS, "peers"]
-    parser.add_argument("--contenders", nargs="+", choices=contenders, default=contenders, help="imagenet always runs")
+    choices = [*contenders, *(peer for peers in PEERS.values() for peer in peers)]
+    parser.add_argument("--contenders", nargs="+", choices=choices, default=contenders, help="imagenet always runs")
     parser.add_argument("--teacher", default=TEACHER)
     parser.add_argument("--rates", nargs="+", type=float, default=[3e-4, 1e-3], help="the peers' learning rates")
     parser.add_argument("--set", nargs="+", default=[], metavar="key=value", help="for every fine-tuning run")
