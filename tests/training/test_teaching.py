@@ -293,6 +293,14 @@ def test_mistakes_are_named(settings, more, message, tmp_path):
         qp.pretrain("micro", **settings | more, out=tmp_path)
 
 
+@pytest.mark.parametrize("above", ["", "Spring photos, all of them\n\n", "sep=;\n"])
+def test_a_table_of_paths_alone_is_read_under_a_title(settings, scenes, tmp_path, above):
+    images = sorted(map(str, scenes.glob("train/*.png")))[:4]
+    (tmp_path / "paths.csv").write_text(above + "\n".join(["image", *images]))
+    data = {"data.train": tmp_path / "paths.csv", "data.val": None, "data.holdout": 0}
+    assert len(read_splits(qp.pretrain_config("micro", **settings | data)).uncaptioned) == 4
+
+
 def test_a_folder_with_no_teacher_is_told_of_one(small, scenes, tmp_path):
     with pytest.raises(qp.UserError, match=r"teacher\.model"):
         qp.pretrain("micro", **small | {"data.train": scenes / "val"}, out=tmp_path)

@@ -41,14 +41,16 @@ def find_header(path: Path, lines: list[str], columns: Sequence[Column]) -> tupl
 def _likeliest_header(
     path: Path, candidates: list[tuple[int, str, list[str]]], columns: Sequence[Column]
 ) -> tuple[int, str, list[str]]:
-    """The first that names the most columns; failing that, the widest, so that the error can list its cells."""
+    """The first that names the most columns. If none has all that are required, the one for the error to list."""
     if not candidates:
         raise UserError(f"{path} is empty")
     best = max(candidates, key=lambda found: (fits(found[2], columns), -found[0], len(found[2])))
     if fits(best[2], columns):
         return best
     with_urls = [found for found in candidates if any(cell.startswith("http") for cell in found[2])]
-    return max(with_urls or candidates, key=lambda found: len(found[2]))
+    named = [column for column in columns if column.kind != "raw"]
+    with_some = [found for found in candidates if any(column.find(found[2]) for column in named)]
+    return max(with_urls or with_some or candidates, key=lambda found: len(found[2]))
 
 
 def read_delimited(path: Path, columns: Sequence[Column], encoding: str, every_row: bool) -> Table:
