@@ -169,6 +169,7 @@ def test_detectors_are_compared_grouped_and_their_mistakes_drawn(finetuned, tmp_
     run, val = finetuned("detection")
     coco = json.loads(val.read_text())
     coco["images"] = [image | {"camera": "ab"[image["id"] < 8]} for image in coco["images"]]
+    coco["annotations"].append(coco["annotations"][0] | {"id": 9999, "bbox": [0, 0, 90, 3]})  # nothing is there to find
     other, data = shutil.copytree(run.model, tmp_path / "other"), put(tmp_path / "val.json", json.dumps(coco))
     put(other / "model.json", json.dumps(json.loads((other / "model.json").read_text()) | {"min_score": 1}))
     options = {"image_root": val.parent / "images"}

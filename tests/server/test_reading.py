@@ -113,11 +113,12 @@ def test_files_are_unpacked_and_decoded_once_until_they_change(read, scenes, tmp
 
 def test_work_follows_the_model_and_the_plan():
     facts = {"samples": 3200, "images": 3200, "words": 10}
-    full = work_of(read_settings("deit_roberta"), facts)
+    plan = read_settings("deit_roberta") | {"text.model": "FacebookAI/roberta-base"}
+    full = work_of(plan, facts)
     # DeiT-small's paper gives 4.6 G multiply-adds, and RoBERTa-base has 85 M weights in its blocks.
     assert full.a_step == pytest.approx(3 * 32 * 2 * (4.6e9 + 85e6 * 15), rel=0.03)
     assert full.steps == 500
-    frozen = work_of(read_settings("deit_roberta") | {"image.freeze": "all"}, facts)
+    frozen = work_of(plan | {"image.freeze": "all"}, facts)
     assert frozen.a_step == pytest.approx(3 * 32 * 2 * 85e6 * 15, rel=0.03)
     adapting = work_of(read_settings("adapt") | {"init": "someone/not-here"}, facts)
     assert adapting.downloads and adapting.once > adapting.steps * adapting.a_step

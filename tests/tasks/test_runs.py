@@ -137,7 +137,7 @@ def test_a_detector_keeps_as_many_boxes_as_its_data_calls_for(tmp_path, objects,
     photo = layouts.Photo("a", np.zeros((400, 400, 3), np.uint8), [(0, box) for box in grid_of_boxes(objects)])
     image = photo.save(tmp_path / "set")
     write(image.with_suffix(".xml"), layouts.voc_of(photo))
-    settings = RANDOM | {"image.size": 192, "image.tile": 0, "data.train": image.parent}
+    settings = RANDOM | {"image.size": 256, "image.tile": 0, "data.train": image.parent}
     model = qp.load(qp.finetune(task="detection", out=tmp_path / "run", **settings))
     with torch.no_grad():  # every anchor is sure of a small box of its own
         for branch in model.network.branches:

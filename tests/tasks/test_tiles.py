@@ -108,11 +108,15 @@ def test_tiles_are_the_default_only_where_objects_would_be_lost(task, tmp_path):
 
     small, image = photo_of(0, (600, 400)), {"size": 64}
     assert resolved("a", small, image=image) == (64, 1, {"detection": 263, "segmentation": 210}[task])
-    assert resolved("b", photo_of(0, (600, 400), 80), image=image) == (0, 0.5, 150)
+    assert resolved("b", photo_of(0, (600, 400), 80), image=image) == (
+        0,
+        {"detection": 0.7, "segmentation": 0.5}[task],
+        150,
+    )
     assert resolved("a", small)[0] == resolved("a", small, image=image | {"tile": 0})[0] == 0
-    write(tmp_path / "old/run.json", json.dumps({"format": 2, "settings": {}}))
+    write(tmp_path / "old/run.json", json.dumps({"settings": {}, "data": "0"}))
     write(tmp_path / "old/checkpoints/last.ckpt")
-    assert resolved("a", small, image=image, out=tmp_path / "old")[0] == 0
+    assert qp.finetune_config(task=task, init="random", out=tmp_path / "old").image.tile == 0  # format 1 had none
 
 
 @pytest.mark.parametrize("task", TASKS)

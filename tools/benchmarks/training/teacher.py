@@ -31,6 +31,7 @@ CONTENDERS = {  # the program, and its settings
     LIVE: ([*distilling_peer.COMMAND, "live"], ["queue.size=0"]),
 }
 TIMED_STEPS = {"scratch": 60, "pretrained": 20}
+LIVE_STEPS = 20  # each takes seconds, on either track
 
 
 def train(options: Namespace, contender: str, words: list[str]) -> qp.Run:
@@ -69,12 +70,12 @@ def quality(options: Namespace, table: Path, val: Path) -> None:
 
 def speed(options: Namespace, table: Path) -> None:
     """Short runs, in turn, on the whole table: the teacher's queues are then full from the first step."""
-    words = [f"data.train={table}", "data.holdout=0", f"train.steps={TIMED_STEPS[options.track]}", "train.log_every=5"]
-    words.append("train.closed_form_pairs=0")
+    words = [f"data.train={table}", "data.holdout=0", "train.log_every=5", "train.closed_form_pairs=0"]
     rates: dict[str, list[float]] = {contender: [] for contender in options.only or (NONE, "teacher", LIVE)}
     for _ in range(options.seeds):
         for contender, found in rates.items():
-            lines = train(options, contender, words).history()
+            steps = LIVE_STEPS if contender == LIVE else TIMED_STEPS[options.track]
+            lines = train(options, contender, [*words, f"train.steps={steps}"]).history()
             found.append(steady([line["train/pairs_per_second"] for line in lines]))
     fastest = max(map(statistics.fmean, rates.values()))
     rows = [[name, spread(found), f"{fastest / statistics.fmean(found):.2f}x"] for name, found in rates.items()]
