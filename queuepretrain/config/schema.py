@@ -71,7 +71,7 @@ class LoopConfig(Section):
     lr: Open[float] = Field(default=1e-4, gt=0)
     """Peak learning rate."""
     optimizer: Open[Literal["adamw", "muon"]] = "adamw"
-    """The rule for the blocks' matrices. All else uses AdamW, and the word table a row-wise rule."""
+    """For the blocks' matrices. Box and mask heads use Muon, the word table a row-wise rule, and all else AdamW."""
     weight_decay: Open[float] = Field(default=0.1, ge=0)
     """Decoupled decay of matrices."""
     warmup: Open[float] = Field(default=0.1, ge=0, lt=1)

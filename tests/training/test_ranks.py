@@ -13,7 +13,7 @@ import pytest
 import pytorch_lightning as pl
 import timm
 import torch
-from annotated_scenes import write_classes
+from annotated_scenes import write_classes, write_coco
 from click_logs import write_log
 from safetensors.torch import load_file
 
@@ -130,6 +130,14 @@ def test_fine_tuning_with_uneven_validation(trained, tmp_path):
     common |= {"train.steps": 4, "train.precision": "fp32", "train.accelerator": "cpu"}
     run = qp.finetune(**common, train={"devices": 2, "batch_size": 8}, out=tmp_path / "two")
     assert_same_update(run, qp.finetune(**common, train={"batch_size": 16}, out=tmp_path / "one"))
+
+
+def test_a_detector_counts_the_classes_of_all_ranks(trained, tmp_path):
+    coco = write_coco(tmp_path / "set")
+    image, loop = {"size": 32, "min_crop": 1}, {"devices": 2, "batch_size": 4, "steps": 1, "accelerator": "cpu"}
+    data = {"train": coco, "holdout": 0}  # one step sees all eight images
+    run = qp.finetune(task="detection", init=trained, data=data, image=image, train=loop, out=tmp_path / "run")
+    assert (qp.load(run).network.rarity.counts - 1).sum() == len(json.loads(coco.read_text())["annotations"])
 
 
 @pytest.mark.parametrize(("stop", "code"), [(signal.SIGKILL, 2), (signal.SIGTERM, 143)], ids=["killed", "asked"])

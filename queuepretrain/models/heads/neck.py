@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor, distributed, nn
 from torch.nn import functional
 
 from queuepretrain.models.towers.image import ImageTower
@@ -69,5 +69,8 @@ class Rarity(nn.Module):
 
     def forward(self, counts: Tensor) -> Tensor:
         if self.training:
+            counts = counts.to(self.counts.dtype, copy=True)
+            if distributed.is_available() and distributed.is_initialized():
+                distributed.all_reduce(counts)  # a checkpoint holds one rank's, and all resume from it
             self.counts += counts
         return (self.counts.amax() / self.counts) ** RARITY_POWER
