@@ -134,8 +134,6 @@ class TeacherConfig(Section):
     """Of the teacher's loss."""
     crops: Open[int] = Field(default=4, ge=1, le=64)
     """With crops or flips, how many of each image the teacher encodes. Training then draws among these."""
-    patches: Open[float] = Field(default=0.0, ge=0)
-    """Of a further loss, which has each patch of the student predict the teacher's patch at that place."""
 
 
 class CacheConfig(Section):
@@ -216,7 +214,4 @@ class PretrainConfig(RunConfig):
             raise ValueError("teacher.* settings need teacher.model")
         if not self.data.captions and not (self.teacher.model and self.objective == "contrastive"):
             raise ValueError("data.captions=false needs teacher.model, and a preset other than coca, clicks or adapt")
-        moves_patches = self.image.patch_drop or self.own.augment
-        if self.teacher.patches and (self.objective in ("coca", "adapt") or moves_patches):
-            raise ValueError("teacher.patches is not for coca, adapt, image.patch_drop or an augment of your own")
         return self

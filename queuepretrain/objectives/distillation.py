@@ -95,10 +95,3 @@ def _softmax(teacher: Tensor, bank: Tensor, temperature: float) -> Tensor:
 def _cross_entropy(student: Tensor, target: Tensor, bank: Tensor, temperature: float, counts: Tensor) -> Tensor:
     each = functional.cross_entropy(student / temperature @ bank.T, target, reduction="none")
     return (each * counts).sum() / counts.sum().clamp(min=1)
-
-
-def patch_loss(predicted: Tensor, patches: Tensor, mean: Tensor) -> Tensor:
-    """The mean cosine distance to the teacher's `patches` [B, N, width], about their `mean`."""
-    known = is_known(patches)
-    distance = 1 - functional.cosine_similarity(predicted.float(), patches - mean, dim=-1)
-    return (distance * known).sum() / known.sum().clamp(min=1)

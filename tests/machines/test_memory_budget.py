@@ -58,10 +58,10 @@ def test_a_trial_has_a_teachers_losses_and_its_uncaptioned_images(small, scenes,
     monkeypatch.setattr(TeacherTerm, "forward", noting)
     monkeypatch.setattr(stand_in, "WIDEST", 24)
     data = {"data.sources.more.path": scenes / "val"} if has_pairs else {"data.train": scenes / "train"}
-    teacher = {"model": "some/teacher", "patches": 1, "queue_size": 256}
+    teacher = {"model": "some/teacher", "queue_size": 256}
     trial = trial_of(small | data | {"data.val": None, "teacher": teacher})
     trial.eager(24)
-    assert trial.data.uncaptioned and seen == [(24, 256, ["patches", "teacher"])] * 2
+    assert trial.data.uncaptioned and seen == [(24, 256, ["teacher"])] * 2
 
 
 @pytest.mark.parametrize(("compiled", "found"), [(False, 112), (True, 72)])

@@ -100,7 +100,7 @@ def test_a_preset_may_start_from_a_published_model(plan, tmp_path):
 def test_a_teacher_is_one_on_offer_and_a_folder_goes_by_its_name(plan, tmp_path):
     (folder := tmp_path / "models/dino").mkdir(parents=True)
     (preset := tmp_path / "ours.yaml").write_text(yaml.safe_dump({"preset": "tiny", "teacher.model": str(folder)}))
-    settings = plan({"teacher.model": "dino", "teacher.patches": 1}, preset)
+    settings = plan({"teacher.model": "dino", "teacher.weight": 2}, preset)
     assert (settings["teacher.model"], settings["cache.folder"]) == (str(folder), "features")
     encoder = settings["image.model"]
     assert [plan({"task": "detection", "init": name}, preset)["init"] for name in ("dino", encoder)] == [

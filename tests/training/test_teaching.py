@@ -130,18 +130,9 @@ def test_the_teachers_vectors_are_those_of_what_the_student_sees(
         assert set(taught[1]["views"][:, 0, 0].sign().tolist()) == {-1, 1}
 
 
-def test_the_patch_head_starts_near_the_teachers_patches(settings, trained, tmp_path):
-    same_tower = settings | {"init": trained, "teacher.patches": 1, "image.flip": True, "train.steps": 1}
-    fitted, random = (
-        qp.pretrain("micro", **same_tower | {"train.closed_form_pairs": pairs}, out=tmp_path / str(pairs))
-        for pairs in (64, 0)
-    )
-    assert figures(fitted, "patch_loss")[0] < 0.2 < 0.7 < figures(random, "patch_loss")[0]
-
-
 def test_a_killed_pass_and_a_stopped_run_resume_exactly(settings, tmp_path, monkeypatch):
     monkeypatch.setitem(readers.TOKENS_A_BATCH, "cpu", 256)
-    more = settings | {"image.flip": True, "teacher.patches": 1}
+    more = settings | {"image.flip": True}
     unbroken = qp.pretrain("micro", **more, cache={"folder": tmp_path / "a"}, out=tmp_path / "unbroken")
     stored, put, step = [], FeatureFile.put, module.PretrainModule.training_step
 
@@ -182,10 +173,9 @@ def test_a_changed_teacher_is_refused_on_resuming(settings, trained, tmp_path):
 
 
 def test_a_plain_folder_trains_an_image_encoder(settings, photos, trained, tmp_path, caplog):
-    plain = settings | {"data.train": photos, "data.val": None, "train.steps": 60, "teacher.patches": 1}
+    plain = settings | {"data.train": photos, "data.val": None, "train.steps": 60}
     run = qp.pretrain("micro", **plain, out=tmp_path / "run")
     assert run.metrics["teacher_cosine"] > 0.5
-    assert figures(run, "patch_loss")[-1] < 0.8 * figures(run, "patch_loss")[0]
     assert "only the image tower learns" in caplog.text
     assert "cannot search by words" in (run.model / "README.md").read_text()
     with pytest.raises(qp.UserError, match="compares images only"):
@@ -284,7 +274,6 @@ def test_other_teachers_and_objectives(settings, coca, scenes, trained, tmp_path
         ({"cache.gb": 1e-6}, "raise cache.gb"),
         ({"teacher.model": "vit_tiny_patch16_224"}, "starts with timm/"),
         ({"teacher.model": None}, "need teacher.model"),
-        ({"teacher.patches": 1, "image.freeze": "all"}, "teacher.patches needs"),
         ({"objective": "coca", "data.captions": False}, "data.captions=false needs"),
     ],
 )

@@ -66,7 +66,7 @@ class Cases:
             "adapt": {"preset": "adapt", "init": self.encoder, "adapt.blocks": 1, **self.data, **SHORT},
             "teacher": taught,
             # A teacher's crops follow from the images, so they are the same on every device.
-            "teacher, uncaptioned": taught | {"data.train": self.folder / "train", "teacher.patches": 1, **CROPS},
+            "teacher, uncaptioned": taught | {"data.train": self.folder / "train", **CROPS},
         }
 
     def finetuning(self) -> dict[str, Settings]:

@@ -180,12 +180,6 @@ class ImageTower(Tower):
         each = self.run_blocks(_stills(pixels)).unflatten(0, (-1, frames)).float()
         return each.mean(1) if self.frames == 1 else each.mean(1) + self.trend(each)
 
-    def with_patches(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
-        """`pooled`, and the patches [B, N, map_width] of the same pass. For a tower that `can_split`."""
-        backbone = self.backbone
-        tokens = backbone.norm(self.states_below(len(backbone.blocks), pixels))
-        return backbone.forward_head(tokens, pre_logits=True), tokens[:, backbone.num_prefix_tokens :]
-
     def states_below(self, blocks: int, pixels: Tensor) -> Tensor:
         return vit.states(self.backbone, self.normalise(pixels), blocks, self.run_block)
 

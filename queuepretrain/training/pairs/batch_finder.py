@@ -50,9 +50,7 @@ class Trial:
         self.data, self.device = PairDataModule(config, encoder, splits), device
         self.module = PretrainModule(self.data.config, encoder)
         if self.module.teacher:
-            self.module.teacher.learn_from(
-                RandomLessons.like(config, encoder.image, len(pairs) > 0), encoder, self.data
-            )
+            self.module.teacher.learn_from(RandomLessons.like(config, len(pairs) > 0), encoder, self.data)
         self.optimizer = self.module.to(device).configure_optimizers()
         self.longest = np.argsort([-len(pairs.texts[text]) for text in pairs.rows[:, 1]]).tolist()
         self.cached_features = torch.empty(self._cached_numbers(), device=device)

@@ -72,21 +72,16 @@ def encode(
 
     # Texts go first, so the backward pass frees the images' many activations before it makes the text's gradients.
     texts = vectors("text", batch["texts"], 1) if "texts" in batch else None
-    patches = None
-    if "teacher_patches" in batch:
-        pooled, patches = map(torch.cat, zip(*_in_chunks(encoder.image.with_patches, chunked(pixels)), strict=True))
-        images = encoder.image.projection(pooled)
-    else:
-        images = vectors("image", chunked(pixels), 0)
+    images = vectors("image", chunked(pixels), 0)
     alone, images = images[:lone] if lone else None, images[lone:]
     if texts is None and lone:
-        return Features(images, images, batch["lone_ids"].new_empty(0, 2), uncaptioned=alone, patches=patches)
+        return Features(images, images, batch["lone_ids"].new_empty(0, 2), uncaptioned=alone)
     if texts is None:
         first, second = images[::2], images[1::2]
         return Features(first, second, batch["link_ids"], linked=(first, second))
     count = len(texts)
     linked = (images[count::2], images[count + 1 :: 2]) if "link_pixels" in batch else None
-    return Features(images[:count], texts, batch["ids"], linked=linked, uncaptioned=alone, patches=patches)
+    return Features(images[:count], texts, batch["ids"], linked=linked, uncaptioned=alone)
 
 
 def _in_chunks(network: Callable[..., Output], chunks: Sequence[Sequence[Tensor]]) -> list[Output]:

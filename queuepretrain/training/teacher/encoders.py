@@ -14,7 +14,6 @@ from queuepretrain.data.pairs import taken
 from queuepretrain.models.running import Inference
 from queuepretrain.models.towers.image import ImageTower
 from queuepretrain.models.towers.tower import Tower
-from queuepretrain.training.frozen.cache import network_mark
 from queuepretrain.training.frozen.readers import ImageReader, Reader, pooled_batches, pooled_mark
 from queuepretrain.training.frozen.states import States, items_a_batch
 from queuepretrain.training.teacher.views import StoredViews
@@ -64,7 +63,7 @@ class WholeItems:
 
 
 class ViewedImages(WholeItems):
-    """Images framed as the student will see them, in each stored view. With a `grid`, their patches too."""
+    """Images framed as the student will see them, in each stored view."""
 
     tower: ImageTower
 
@@ -74,29 +73,21 @@ class ViewedImages(WholeItems):
         dtype: torch.dtype,
         student: ImageTower,
         views: StoredViews,
-        grid: tuple[int, int] | None,
     ) -> None:
         tower, enlargement = reader.tower, min(views.min_crop**-0.5, MOST_ENLARGEMENT)
         reader.size = round(tower.size[0] * enlargement), round(tower.size[1] * enlargement)
         reader.preprocessing, reader.passes = student.preprocessing, reader.passes * views.number
         reader.facts = (reader.facts, student.preprocessing.model_dump_json(), tuple(views))
         super().__init__("image", tower, reader, dtype)
-        self.views, self.grid = views, grid
-        self.layouts["image"] = pooled = self.layouts["image"]._replace(rows=views.number)
-        if grid:
-            rows = views.number * grid[0] * grid[1]
-            self.layouts["patches"] = Layout(network_mark([], pooled.mark, grid), tower.map_width, np.float16, rows)
+        self.views = views
+        self.layouts["image"] = self.layouts["image"]._replace(rows=views.number)
 
     def encode(self, items: Sequence[Any], keys: Sequence[bytes]) -> Iterator[tuple[list[int], Rows]]:
         for places, (pixels,), _ in self.reader.batches(items):
             viewed = self._viewed(pixels.to(self.tower.device), [keys[place] for place in places])
             with self.inference():
-                if self.grid:
-                    pooled, patches = self.tower.with_patches(viewed)
-                    made = {"image": pooled.float(), "patches": self._on_grid(patches.float())}
-                else:
-                    made = {"image": self.tower.pooled(viewed).float()}
-            yield places, {name: rows.reshape(len(places), -1).cpu().numpy() for name, rows in made.items()}
+                pooled = self.tower.pooled(viewed).float()
+            yield places, {"image": pooled.reshape(len(places), -1).cpu().numpy()}
 
     def _viewed(self, pixels: Tensor, keys: Sequence[bytes]) -> Tensor:
         """[n * views, channels, height, width], with an image's views together."""
@@ -104,7 +95,3 @@ class ViewedImages(WholeItems):
         maps = self.views.maps([key for key in keys for _ in range(count)], list(range(count)) * len(keys))
         viewed = apply_views(pixels.repeat_interleave(count, 0), maps.to(pixels.device))
         return functional.interpolate(viewed, self.tower.size, mode="bilinear", antialias=True)
-
-    def _on_grid(self, patches: Tensor) -> Tensor:
-        maps = patches.mT.unflatten(2, self.tower.backbone.patch_embed.grid_size)
-        return functional.interpolate(maps, self.grid, mode="bilinear", antialias=True).flatten(2).mT

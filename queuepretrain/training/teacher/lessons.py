@@ -19,9 +19,8 @@ class Lessons:
     name: str
     mark: str  # changes with the teacher's weights
     views: StoredViews
-    files: dict[str, FeatureFile]  # "image"; "text" if it reads texts; "patches" if they are wanted
+    files: dict[str, FeatureFile]  # "image"; "text" if it reads texts
     projections: dict[str, nn.Module]  # by side, on the CPU
-    patches_a_view: int
 
     def vectors(self, side: str, keys: Sequence[bytes], numbers: Sequence[int] | None = None) -> Tensor:
         """Unit vectors [n, T]. `numbers` choose each image's view; without them, its views are averaged."""
@@ -33,12 +32,3 @@ class Lessons:
         with torch.no_grad():
             vectors = functional.normalize(self.projections[side](torch.from_numpy(pooled)), dim=1)
         return torch.where(vectors.isfinite().all(1, keepdim=True), vectors, 0)
-
-    def patches(self, keys: Sequence[bytes], numbers: Sequence[int]) -> Tensor:
-        """[n, N, width] in fp16, on the student's grid."""
-        file = self.files["patches"]
-        patches = np.zeros((len(keys), self.patches_a_view, file.width), np.float16)
-        for place, views in enumerate(file.get(keys)):
-            if len(views):
-                patches[place] = views.reshape(-1, *patches.shape[1:])[numbers[place]]
-        return torch.from_numpy(patches)

@@ -5,10 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from queuepretrain.config.pretraining import PretrainConfig
-from queuepretrain.data.batching.augment import apply_views
 from queuepretrain.data.batching.keys import text_key
 from queuepretrain.data.pairs import taken
 from queuepretrain.errors import UserError
@@ -24,14 +23,12 @@ from queuepretrain.training.teacher.syllabus import sample_rows
 log = logging.getLogger(__name__)
 
 ROWS_TO_TURN_BY = 1024
-PATCHES_TO_FIT = 8192
 
 
 class TaughtSample(NamedTuple):
     """The teacher's unit vectors for some pairs, and then some uncaptioned images."""
 
     ids: Tensor  # [n, 2]; an uncaptioned image has NO_ID for its text
-    image_keys: list[bytes]
     images: Tensor  # [n, T]
     texts: Tensor  # [pairs, T]; no rows if the teacher reads no text
 
@@ -47,7 +44,7 @@ class TaughtSample(NamedTuple):
             raise UserError("the teacher gave no finite features: no image can be read, or set train.precision=fp32")
         if "text" in lessons.files:
             texts = lessons.vectors("text", list(map(text_key, taken(data.splits.train.texts, pairs[:, 1]))))
-        return cls(torch.from_numpy(ids), keys, images, texts if "text" in lessons.files else texts[:0])
+        return cls(torch.from_numpy(ids), images, texts if "text" in lessons.files else texts[:0])
 
 
 def match_student(
@@ -72,34 +69,6 @@ def match_student(
                 log.info("fitting the %s projection to the teacher on %d samples", side, len(pooled))
                 mean = pooled.mean(0)
                 encoder.tower(side).projection.start_from(mean, ridge_projection(pooled - mean, targets))
-
-
-@torch.no_grad()
-def fit_patch_head(
-    head: nn.Linear, student: IndexedSample, sample: TaughtSample, lessons: Lessons, mean: Tensor
-) -> None:
-    """By regression on each image's first view. A random head would feed a pretrained tower noise for many steps."""
-    tower, keys = student.encoder.image, student.data.keys
-    assert keys
-    images = sample.ids[: max(1, PATCHES_TO_FIT // lessons.patches_a_view), 0].unique()
-    own, taught = [], []
-    tower.eval()
-    for batch in student.data.one_side("image", images.tolist(), keep_pixels=True):
-        if not batch["indices"]:
-            continue
-        pixels, chosen = batch["inputs"][0].to(tower.device), [keys[image] for image in batch["indices"]]
-        first = [0] * len(chosen)
-        if lessons.views.change_images:
-            pixels = apply_views(pixels, lessons.views.maps(chosen, first).to(tower.device))
-        patches = lessons.patches(chosen, first)
-        own.append(tower.with_patches(pixels)[1].float().cpu()[is_known(patches)])
-        taught.append(patches[is_known(patches)].float() - mean.cpu())
-    tower.train()
-    if sum(map(len, own)) >= MIN_CLOSED_FORM_PAIRS:
-        features = torch.cat(own)
-        weight = ridge_projection(features - features.mean(0), torch.cat(taught))
-        weight *= head.weight.norm().cpu() / weight.norm().clamp(min=1e-30)  # the size that the learning rate suits
-        head.load_state_dict({"weight": weight, "bias": -(weight * features.mean(0)).sum(1)})
 
 
 def _with_targets(

@@ -43,8 +43,8 @@ def _lessons(config: PretrainConfig, student: ImageTower, data: PairDataModule, 
     device = trainer.strategy.root_device
     with torch.random.fork_rng([]):  # how a model is built must not change what the run draws next
         teacher = load_teacher(config.teacher, device)
-    views, grid = StoredViews.of(config), _patch_grid(config, teacher, student)
-    sides = _sides(teacher, student, data, choose_dtype(config.train.precision, device), views, grid)
+    views = StoredViews.of(config)
+    sides = _sides(teacher, student, data, choose_dtype(config.train.precision, device), views)
 
     batches = trainer.max_steps * trainer.accumulate_grad_batches * trainer.world_size
     syllabus, room = Syllabus(data, batches if batches > 0 else None), cache_room(config.cache)
@@ -61,7 +61,7 @@ def _lessons(config: PretrainConfig, student: ImageTower, data: PairDataModule, 
     mark = network_mark(weight for tower in towers.values() for weight in tower.state_dict().values())
     model = config.teacher.model
     name = model if isinstance(model, str) else f"a local model, {teacher.image.description.architecture}"
-    return Lessons(name, mark, views, work.files, projections, grid[0] * grid[1] if grid else 0)
+    return Lessons(name, mark, views, work.files, projections)
 
 
 def _sides(
@@ -70,28 +70,17 @@ def _sides(
     data: PairDataModule,
     dtype: torch.dtype,
     views: StoredViews,
-    grid: tuple[int, int] | None,
 ) -> list[WholeItems]:
     """Images, then texts if the teacher reads them and there are any."""
     frames = teacher.image.frames  # a teacher of stills pools as many of a clip's frames as the student takes
     reader = ImageReader(teacher.image, data.skips, (frames, frames if frames > 1 else student.frames))
-    if views.change_images or grid:
-        images: WholeItems = ViewedImages(reader, dtype, student, views, grid)
+    if views.change_images:
+        images: WholeItems = ViewedImages(reader, dtype, student, views)
     else:
         images = WholeItems("image", teacher.image, reader, dtype)
     if not (teacher.text and teacher.tokenizer and data.splits.parts):
         return [images]
     return [images, WholeItems("text", teacher.text, TextReader(teacher.text, teacher.tokenizer), dtype)]
-
-
-def _patch_grid(config: PretrainConfig, teacher: Teacher, student: ImageTower) -> tuple[int, int] | None:
-    if not config.teacher.patches:
-        return None
-    if not (teacher.image.can_split and student.can_split) or student.is_frozen:
-        raise UserError(
-            "teacher.patches needs still images, and a plain ViT as the teacher and as the tower that trains"
-        )
-    return student.backbone.patch_embed.grid_size
 
 
 class _Pass:

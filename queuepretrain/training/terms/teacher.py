@@ -2,7 +2,7 @@
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
 
 from queuepretrain.config.pretraining import PretrainConfig
@@ -10,24 +10,21 @@ from queuepretrain.data.batching.keys import ImageKeys
 from queuepretrain.data.batching.pairs import Batch
 from queuepretrain.errors import UserError
 from queuepretrain.models.dual_encoder import DualEncoder
-from queuepretrain.objectives.distillation import Bank, TeacherSpace, across_loss, is_known, patch_loss, within_loss
+from queuepretrain.objectives.distillation import Bank, TeacherSpace, across_loss, is_known, within_loss
 from queuepretrain.objectives.pair_loss import Figures
 from queuepretrain.objectives.queue import NO_ID
 from queuepretrain.training.pairs.data import PairDataModule
 from queuepretrain.training.pairs.warm_start import IndexedSample
 from queuepretrain.training.ranks import copy_from_first_rank, from_all_ranks, rows_of_all_ranks
 from queuepretrain.training.teacher.lessons import Lessons
-from queuepretrain.training.teacher.start import TaughtSample, fit_patch_head, match_student
+from queuepretrain.training.teacher.start import TaughtSample, match_student
 from queuepretrain.training.terms.term import Features, Term
-
-IMAGES_FOR_PATCH_MEAN = 256
 
 
 class TeacherTerm(Term):
     """It has no state, and gives no loss, until `learn_from`."""
 
     lessons: Lessons
-    patch_mean: Tensor
 
     def __init__(self, config: PretrainConfig) -> None:
         super().__init__()
@@ -47,20 +44,12 @@ class TeacherTerm(Term):
         self.space = TeacherSpace(self._sample.images, self._sample.texts, encoder.dim, whitened=is_pretrained)
         self.image_bank = Bank(self.settings.queue_size, encoder.dim)
         self.text_bank = Bank(self.settings.queue_size * ("text" in lessons.files), encoder.dim)
-        if self.settings.patches:
-            keys = self._sample.image_keys[:IMAGES_FOR_PATCH_MEAN]
-            patches = lessons.patches(keys, [0] * len(keys)).flatten(0, 1).float()
-            self.register_buffer("patch_mean", patches[is_known(patches)].mean(0))
-            self.patch_head = nn.Linear(encoder.image.map_width, patches.shape[1])
 
     def begin(self, encoder: DualEncoder, student: IndexedSample) -> None:
         """Before step 1: bring the student and the teacher's space together, and fill the queues."""
         assert self.space
         match_student(self.config, encoder, student, self._sample, self.space)
         copy_from_first_rank(self.space)
-        if self.settings.patches and self.config.train.closed_form_pairs:
-            fit_patch_head(self.patch_head, student, self._sample, self.lessons, self.patch_mean)
-            copy_from_first_rank(self.patch_head)
         sample, device = self._sample, self.space.basis.device
         ids = sample.ids.to(device)
         self.image_bank.queue.push(self.space(0, sample.images.to(device)), ids)
@@ -84,8 +73,6 @@ class TeacherTerm(Term):
         added = {"teacher_images": lessons.vectors("image", keys, numbers)}
         if "text" in lessons.files:
             added["teacher_texts"] = lessons.vectors("text", [key.tobytes() for key in batch["text_keys"]])
-        if self.settings.patches:
-            added["teacher_patches"] = lessons.patches(keys, numbers)
         if views.change_images:
             added["views"] = views.maps(keys, numbers)
         return {name: tensor.to(self.space.basis.device, non_blocking=True) for name, tensor in added.items()}
@@ -110,12 +97,7 @@ class TeacherTerm(Term):
                 to_images = across_loss(features.text, taught_texts, ids, image_bank, image_bank_ids, temperature)
                 loss = (loss + to_texts + to_images) / 2
             cosine = (images * taught_images).sum() / is_known(taught_images).sum()
-        losses, figures = {"teacher": self.settings.weight * loss}, {"teacher_loss": loss, "teacher_cosine": cosine}
-        if features.patches is not None:
-            predicted = self.patch_head(features.patches[: len(images)])
-            figures["patch_loss"] = patch_loss(predicted, batch["teacher_patches"].float(), self.patch_mean)
-            losses["patches"] = self.settings.patches * figures["patch_loss"]
-        return losses, figures
+        return {"teacher": self.settings.weight * loss}, {"teacher_loss": loss, "teacher_cosine": cosine}
 
     def validate(self, encoder: DualEncoder, batch: Batch) -> None:
         """Images with no captions can show only how near the student has come to the teacher."""

@@ -21,7 +21,6 @@ class Features(NamedTuple):
     linked: tuple[Tensor, Tensor] | None = None  # the two images of each click link
     next_tokens: tuple[Tensor, Tensor] | None = None  # a CoCa's `states` and `targets`
     uncaptioned: Tensor | None = None  # the images with no text. If there are no others, B is 0
-    patches: Tensor | None = None  # [all the batch's images, N, width], if a teacher's are there to compare
 
 
 class Term(nn.Module):
