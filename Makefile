@@ -1,4 +1,5 @@
-PYTHON ?= python3
+# onnxruntime, which the tests need, has no build for 3.15 yet.
+PYTHON ?= $(shell command -v python$$(cat .python-version) || echo python3)
 BIN := .venv/bin
 
 .PHONY: demo test lint benchmark-setup
