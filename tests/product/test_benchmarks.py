@@ -28,6 +28,6 @@ def test_each_benchmark_imports_and_is_listed(path, help_of):
     for node in ast.walk(ast.parse(path.read_bytes())):  # also the imports that wait inside functions
         if isinstance(node, ast.ImportFrom) and node.module.startswith("queuepretrain"):
             exec(ast.unparse(node), {})
-    if path.parent.name != "shared":
+    if path.parent.name not in ("peers", "shared"):
         assert f"\n  {path.stem} " in help_of()
         assert f"usage: python -m tools.benchmarks {path.stem} " in " ".join(help_of(path.stem).split())

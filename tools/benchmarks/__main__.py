@@ -7,12 +7,13 @@ import sys
 from pathlib import Path
 
 HOME = Path(__file__).parent
+HELPERS = ("peers", "shared")
 PROGRAM = "python -m tools.benchmarks"
 
 
 def find_benchmarks() -> dict[str, Path]:
     """Without importing them: a timed child's peak memory starts at its parent's."""
-    return {path.stem: path for path in sorted(HOME.rglob("[!_]*.py")) if path.parent.name != "shared"}
+    return {path.stem: path for path in sorted(HOME.rglob("[!_]*.py")) if path.parent.name not in HELPERS}
 
 
 def module_name(path: Path) -> str:

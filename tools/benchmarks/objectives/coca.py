@@ -11,7 +11,7 @@ from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 
-from tools.benchmarks.shared import peer
+from tools.benchmarks.peers import peer
 from tools.benchmarks.shared.arguments import benchmark_parser
 from tools.benchmarks.shared.contenders import FASTEST, SHORT_RUN_STEPS, train_ours, train_peer, tuned
 from tools.benchmarks.shared.measure import print_table, spread

@@ -6,7 +6,7 @@ batch, as it does in open_clip.
 
 import sys
 
-COMMAND = [sys.executable, "-m", "tools.benchmarks.shared.distilling_peer"]
+COMMAND = [sys.executable, "-m", "tools.benchmarks.peers.distilling_peer"]
 
 
 def replace_teacher_term(is_live: bool) -> None:

@@ -4,11 +4,13 @@ import json
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
+from tools.benchmarks.shared.machine import this_machine
 from tools.benchmarks.shared.tracks import BATCH_SIZE, Track, read_pairs
 
-COMMAND = [sys.executable, "-m", "tools.benchmarks.shared.peer"]
+COMMAND = [sys.executable, "-m", "tools.benchmarks.peers.peer"]
 NO_DROPOUT = {"hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0}
 
 
@@ -72,7 +74,8 @@ def train_command(track: Track, model: Path, table: Path, out: Path, seed: int, 
         "import functools, sys, open_clip_train.main as m;"
         "m.create_model_and_transforms = functools.partial("
         f"m.create_model_and_transforms, pretrained_text={track.pretrained});"
-        "from tools.benchmarks.shared import peer; peer.one_mlp_a_layer();"
+        "from tools.benchmarks.peers import peer; peer.one_mlp_a_layer();"
+        f"peer.set_muon_dtype(native_bf16={'amp_bf16' in recipe.flags});"
         "m.main(sys.argv[1:])"
     )
     flags = train_flags(model, table, out, seed, replace(recipe, epochs=epochs), track.pairs // BATCH_SIZE // 10)
@@ -81,14 +84,14 @@ def train_command(track: Track, model: Path, table: Path, out: Path, seed: int, 
 
 def train_flags(model: Path, table: Path, out: Path, seed: int, recipe: Recipe, warmup: int) -> list[str]:
     """With no validation, and one checkpoint at the end."""
-    epochs = str(recipe.epochs)
+    epochs, log_every = str(recipe.epochs), str(this_machine().log_every)
     return [
         "--model", f"local-dir:{model}", "--device", recipe.device,
         "--train-data", str(table), "--dataset-type", "csv", "--csv-separator", ",",
         "--csv-img-key", "image", "--csv-caption-key", "caption",
         "--batch-size", str(recipe.batch_size), "--epochs", epochs, "--save-frequency", epochs,
         "--warmup", str(warmup), "--seed", str(seed),
-        "--log-every-n-steps", "5", "--log-metric-every-n-steps", "5",
+        "--log-every-n-steps", log_every, "--log-metric-every-n-steps", log_every,
         "--logs", str(out.parent), "--name", out.name, *recipe.flags.split(),
     ]  # fmt: skip
 
@@ -110,35 +113,46 @@ def one_mlp_a_layer() -> None:
     build, MultimodalTransformer.__init__ = MultimodalTransformer.__init__, without
 
 
+def set_muon_dtype(native_bf16: bool) -> None:
+    """timm's Muon always works in bf16, which is many times slower where it is emulated."""
+    import torch
+    from timm.optim import muon
+
+    if not native_bf16:
+        muon.zeropower_via_newtonschulz = partial(muon.zeropower_via_newtonschulz, dtype=torch.float32)
+
+
 def checkpoint_of(out: Path) -> Path:
     return max((out / "checkpoints").glob("epoch_*.pt"), key=lambda path: path.stat().st_mtime)
 
 
-def embed(run: Path, table: Path, out: Path, sides: list[str], hand_tuned: bool) -> None:
-    """The loop of open_clip's README. Hand-tuned, it also trims each batch's padding and uses bf16 where native."""
+def embed(folder: Path, checkpoint: Path | None, table: Path, out: Path) -> None:
+    """The loop of open_clip's README, tuned by hand: it trims each batch's padding, and uses bf16 where native."""
     import open_clip
     import torch
     from PIL import Image
 
-    name = f"local-dir:{run / 'model'}"
-    model, _, preprocess = open_clip.create_model_and_transforms(name, pretrained_text=False)
-    open_clip.load_checkpoint(model, str(checkpoint_of(run)))
+    name, device = f"local-dir:{folder}", "cuda" if torch.cuda.is_available() else "cpu"
+    model, _, preprocess = open_clip.create_model_and_transforms(name, pretrained_text=False, device=device)
+    if checkpoint:
+        open_clip.load_checkpoint(model, str(checkpoint))
     model.eval()
     tokenizer = open_clip.get_tokenizer(name)
     special = tokenizer.tokenizer  # CLIP pads with its end token
 
     def encode_images(paths):
-        return model.encode_image(torch.stack([preprocess(Image.open(path)) for path in paths]), normalize=True)
+        return model.encode_image(
+            torch.stack([preprocess(Image.open(path)) for path in paths]).to(device), normalize=True
+        )
 
     def encode_texts(texts):
         tokens = tokenizer(texts)
         longest = (tokens != special.pad_token_id).sum(1).max() + (special.pad_token_id == special.eos_token_id)
-        return model.encode_text(tokens[:, :longest] if hand_tuned else tokens, normalize=True)
+        return model.encode_text(tokens[:, :longest].to(device), normalize=True)
 
-    half = hand_tuned and torch.cpu._is_avx512_bf16_supported()
-    encoders = {"image": encode_images, "text": encode_texts}
-    with torch.inference_mode(), torch.autocast("cpu", torch.bfloat16, enabled=half):
-        save_vectors(table, {side: encoders[side] for side in sides}, out)
+    half = device == "cuda" or torch.cpu._is_avx512_bf16_supported()
+    with torch.inference_mode(), torch.autocast(device, torch.bfloat16, enabled=half):
+        save_vectors(table, {"image": encode_images, "text": encode_texts}, out)
 
 
 def save_vectors(table: Path, encoders: dict[str, Callable], out: Path) -> None:
@@ -151,7 +165,7 @@ def save_vectors(table: Path, encoders: dict[str, Callable], out: Path) -> None:
         place = {item: index for index, item in enumerate(dict.fromkeys(columns[side]))}
         items = list(place)
         vectors = torch.cat([encode(items[i : i + 64]).float() for i in range(0, len(items), 64)])
-        arrays[side] = vectors.numpy()[[place[item] for item in columns[side]]]
+        arrays[side] = vectors.cpu().numpy()[[place[item] for item in columns[side]]]
     np.savez(out, **arrays)
 
 
@@ -159,7 +173,9 @@ if __name__ == "__main__":
     match sys.argv[1:]:
         case ["folder", track, folder, tuned, eager]:
             write_model_folder(Track(**json.loads(track)), Path(folder), tuned == "True", eager == "True")
-        case ["embed", run, table, out, sides, hand_tuned]:
-            embed(Path(run), Path(table), Path(out), sides.split(","), hand_tuned == "True")
+        case ["embed", run, table, out]:
+            embed(Path(run, "model"), checkpoint_of(Path(run)), Path(table), Path(out))
+        case ["embed_export", folder, table, out]:
+            embed(Path(folder), None, Path(table), Path(out))
         case _:
             raise SystemExit("this script is run by the benchmarks")

@@ -4,10 +4,10 @@ import json
 import sys
 from pathlib import Path
 
-from tools.benchmarks.shared.peer import save_vectors
+from tools.benchmarks.peers.peer import save_vectors
 from tools.benchmarks.shared.tracks import BATCH_SIZE, read_pairs
 
-COMMAND = [sys.executable, "-m", "tools.benchmarks.shared.sentence_peer"]
+COMMAND = [sys.executable, "-m", "tools.benchmarks.peers.sentence_peer"]
 
 
 def train(start: str, table: Path, out: Path, scale: float, **arguments) -> None:

@@ -1,52 +1,57 @@
-"""Time `embed` against an open_clip loop, as whole processes, and time the command line's quick answers.
+"""Time `embed` against an open_clip loop, ONNX Runtime and OpenVINO, as whole processes, with each one's recall.
 
-    python -m tools.benchmarks embed data/flickr8k
+    python -m tools.benchmarks embed timm/vit_base_patch32_clip_224.openai data/flickr8k/val.csv
 
-Both embed with a track's towers, trained for one step: the weights' values do not change the time.
+The peers run the model's exports, whose making is not timed. The command line's quick answers are timed too.
 """
 
 import argparse
-import itertools
+import shutil
 import subprocess
 import time
+from collections import defaultdict
 from pathlib import Path
 
-from tools.benchmarks.shared import peer
+from tools.benchmarks.peers import peer, runtimes
 from tools.benchmarks.shared.arguments import benchmark_parser
-from tools.benchmarks.shared.contenders import train_ours, train_peer
+from tools.benchmarks.shared.contenders import recall_of
 from tools.benchmarks.shared.measure import OURS, print_table, spread, timed
-from tools.benchmarks.shared.tracks import TRACKS, read_pairs, write_pairs, write_sample
+from tools.benchmarks.shared.tracks import read_pairs, write_pairs
+
+
+def export(model: str, work: Path) -> None:
+    """What an earlier call has made is kept."""
+    for name, words in (("open_clip", ["open_clip"]), ("fp32", ["onnx"]), ("our int8", ["onnx", "--int8"])):
+        if not (work / name).exists():
+            timed([*OURS, "export", model, "--out", work / name, "--to", *words])
+    if not (work / "its int8").exists():
+        timed([*runtimes.COMMAND, "quantise", shutil.copytree(work / "fp32", work / "its int8")])
+
+
+def contenders(model: str, work: Path, table: Path, out: Path) -> dict[str, list]:
+    ours = [*OURS, "embed", model, table, "--out", out, "--precision"]
+    commands = {"ours, auto": [*ours, "auto"], "ours, int8": [*ours, "int8"]}
+    commands["open_clip, hand-tuned"] = [*peer.COMMAND, "embed_export", work / "open_clip", table, out]
+    for runtime, graphs in (("onnxruntime", "fp32"), ("onnxruntime", "our int8"), ("onnxruntime", "its int8")):
+        commands[f"{runtime}, {graphs}"] = [*runtimes.COMMAND, runtime, work / graphs, table, out]
+    for graphs in ("fp32", "its int8"):
+        commands[f"openvino, {graphs}"] = [*runtimes.COMMAND, "openvino", work / graphs, table, out]
+    return commands
 
 
 def measure(options: argparse.Namespace) -> None:
-    track, work, pairs = TRACKS[options.track], options.work, read_pairs(options.data / "train.csv")
-    sample = write_sample(work / "sample.csv", pairs, 1)
-    train_ours(track, sample, work / "ours", 0, ["train.steps=1"])
-    train_peer(track, sample, work / "peer", 0, peer.Recipe("--workers 0", tuned=False, epochs=1))
-
-    photos = list(dict(pairs).items())[: options.photos]
-    # Both skip repeats, so past the set's own captions each gets a number.
-    distinct = list(dict.fromkeys(caption for _, caption in pairs))
-    texts = (f"{text} {lap}" if lap else text for lap in itertools.count() for text in distinct)
-    captions = [("", text) for text in itertools.islice(texts, options.captions)]
-    rows = []
-    for side, items in (("image", photos), ("text", captions)):
-        table, out = write_pairs(work / "both.csv", items), work / "vectors.npz"
-        cells = ('"' + item[side == "text"].replace('"', '""') + '"' for item in items)
-        (work / "one.csv").write_text("\n".join([side, *cells]), encoding="utf-8")
-        ours = [*OURS, "embed", work / "ours", work / "one.csv", "--out", out]
-        theirs = [*peer.COMMAND, "embed", work / "peer", table, out, side]
-        commands = {
-            "ordinary loop, default": ([*theirs, False], ours),
-            "hand-tuned loop, --precision auto": ([*theirs, True], [*ours, "--precision", "auto"]),
-        }
-        for name, pair in commands.items():
-            if name.split()[0] not in options.loops:
-                continue
-            times = [[timed(command)["seconds"] for command in pair] for _ in range(options.repeats)]
-            ratios = (peer_time / our_time for peer_time, our_time in times)
-            rows.append([f"{len(items)} {side}s", name, *map(spread, zip(*times, strict=True)), spread(ratios, 2)])
-    print_table(["input", "open_clip, ours", "open_clip s", "ours s", "ratio"], rows)
+    work, pairs = options.work / Path(options.model).name, read_pairs(options.table)
+    export(options.model, work)
+    for rows in options.rows or [len(pairs)]:
+        table, out = write_pairs(work / "pairs.csv", pairs[:rows]), work / "vectors.npz"
+        commands = contenders(options.model, work, table, out)
+        seconds, recalls = defaultdict(list), {}
+        for _ in range(options.repeats):
+            for name in options.only or commands:
+                seconds[name].append(timed(commands[name])["seconds"])
+                recalls[name] = recalls.get(name) or recall_of(table, out, None)
+        title = f"{len(dict(pairs[:rows]))} images, {len(pairs[:rows])} captions"
+        print_table([title, "Seconds", "Recall"], ([n, spread(s), f"{recalls[n]:.2f}"] for n, s in seconds.items()))
 
     for words in (["--help"], ["pretrain", "micro", "queue.sise=1"]):
         started = time.perf_counter()
@@ -56,11 +61,10 @@ def measure(options: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    parser = benchmark_parser(__doc__, work="runs/benchmark")
-    parser.add_argument("data", type=Path)
-    parser.add_argument("--photos", type=int, default=5_000)
-    parser.add_argument("--captions", type=int, default=50_000)
+    parser = benchmark_parser(__doc__, work="runs/benchmark-embed")
+    parser.add_argument("model", help="a run, or a published model")
+    parser.add_argument("table", type=Path)
+    parser.add_argument("--rows", nargs="+", type=int, help="sizes to time; default: the whole table")
+    parser.add_argument("--only", nargs="+", help="contenders, as the table names them")
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--track", choices=TRACKS, default="pretrained")
-    parser.add_argument("--loops", nargs="+", choices=["ordinary", "hand-tuned"], default=["ordinary", "hand-tuned"])
     measure(parser.parse_args())

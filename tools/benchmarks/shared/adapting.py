@@ -6,8 +6,9 @@ import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from tools.benchmarks.shared import peer, sentence_peer
-from tools.benchmarks.shared.contenders import ADAMW, has_native_bf16, tuned
+from tools.benchmarks.peers import peer, sentence_peer
+from tools.benchmarks.shared.contenders import ADAMW, tuned
+from tools.benchmarks.shared.machine import this_machine
 from tools.benchmarks.shared.measure import OURS, timed
 from tools.benchmarks.shared.tracks import read_pairs
 
@@ -59,7 +60,7 @@ def train_open_clip(job: Job, lr: float, batch_size: int, flags: str) -> Costs:
 
 def train_sentence_transformers(job: Job, lr: float, batch_size: int, scale: float) -> Costs:
     arguments = {"learning_rate": lr, "per_device_train_batch_size": batch_size, "scale": scale, "seed": job.seed}
-    arguments["bf16"] = has_native_bf16()
+    arguments["bf16"] = this_machine().precision == "amp_bf16"
     return timed(
         [*sentence_peer.COMMAND, "train", job.exported("transformers"), job.table, job.out, json.dumps(arguments)]
     )
@@ -84,6 +85,6 @@ def embed(contender: str, model: str, run: Path, table: Path, out: Path) -> None
         case "untouched" | "ours":
             timed([*OURS, "embed", run if contender == "ours" else model, table, "--out", out])
         case "open_clip" | "open_clip_locked":
-            timed([*peer.COMMAND, "embed", run, table, out, "image,text", True])
+            timed([*peer.COMMAND, "embed", run, table, out])
         case "sentence_transformers":
             timed([*sentence_peer.COMMAND, "embed", run, table, out])

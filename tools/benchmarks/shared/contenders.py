@@ -9,30 +9,28 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import queuepretrain as qp
-from tools.benchmarks.shared import peer
+from tools.benchmarks.peers import peer
+from tools.benchmarks.shared.machine import this_machine
 from tools.benchmarks.shared.measure import OURS, steady, timed
 from tools.benchmarks.shared.tracks import Track
 
 ADAMW = "--opt-kwargs fused=True"
 MUON = "--opt timm/muon --opt-kwargs adjust_lr_fn=match_rms_adamw --opt-fallback-list *embeddings*"
+GRAPHS = "--torchcompile --torchcompile-mode reduce-overhead --text-pad-multiple 16"
 BEST_RECALL = {"scratch": f"--lr 2e-3 {MUON}", "pretrained": f"--lr 1e-4 {ADAMW}"}
 FASTEST = {"scratch": f"--lr 2.5e-4 {ADAMW}", "pretrained": f"--lr 1e-4 {ADAMW}"}
 SHORT_RUN_STEPS = {"scratch": 50, "pretrained": 15}
 
 
-def has_native_bf16() -> bool:
-    probe = "import torch; print(torch.cpu._is_avx512_bf16_supported())"
-    return "True" in subprocess.run([sys.executable, "-c", probe], capture_output=True, text=True).stdout
-
-
 def tuned(flags: str) -> peer.Recipe:
-    precision = "amp_bf16" if has_native_bf16() else "fp32"
-    return peer.Recipe(f"--precision {precision} --workers 0 --grad-clip-norm 1 {flags}")
+    device, precision, workers = this_machine()
+    return peer.Recipe(f"--precision {precision} --workers {workers} --grad-clip-norm 1 {flags}", device=device)
 
 
 def train_ours(track: Track, table: Path, out: Path, seed: int, settings: Sequence[str]) -> dict[str, float]:
     shutil.rmtree(out, ignore_errors=True)
-    fixed = [f"data.train={table}", "data.holdout=0", f"out={out}", f"train.seed={seed}", "train.log_every=5"]
+    fixed = [f"data.train={table}", "data.holdout=0", f"out={out}", f"train.seed={seed}"]
+    fixed.append(f"train.log_every={this_machine().log_every}")
     result = timed([*OURS, "pretrain", *track.words, *fixed, *settings])
     run = qp.Run(out)
     rate = steady([line["train/pairs_per_second"] for line in run.history()])

@@ -9,13 +9,10 @@ import tempfile
 import time
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any
 
 OURS = [sys.executable, "-m", "queuepretrain"]
 ONE_CORE = {"OMP_NUM_THREADS": "1"}
-
-Job = TypeVar("Job")
-Result = TypeVar("Result")
 
 
 def timed(command: Sequence[Any], environment: dict[str, str] | None = None) -> dict[str, float]:
@@ -43,7 +40,7 @@ def _wait(process: subprocess.Popen) -> float:
     return usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
 
 
-def side_by_side(run: Callable[[Job], Result], jobs: Sequence[Job], at_once: int) -> dict[Job, Result]:
+def side_by_side[Job, Result](run: Callable[[Job], Result], jobs: Sequence[Job], at_once: int) -> dict[Job, Result]:
     """For runs that are not timed, each of which starts a process with ONE_CORE."""
     with ThreadPoolExecutor(at_once) as pool:
         return dict(zip(jobs, pool.map(run, jobs), strict=True))

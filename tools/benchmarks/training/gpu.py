@@ -16,12 +16,10 @@ from dataclasses import replace
 
 import torch
 
-from queuepretrain.data.batching.workers import default_workers
-from queuepretrain.models.hardware import best_device, has_native_bf16
+from queuepretrain.models.hardware import best_device
 from queuepretrain.training.pairs.batch_finder import MAX_BATCH
-from tools.benchmarks.shared import peer
 from tools.benchmarks.shared.arguments import benchmark_parser
-from tools.benchmarks.shared.contenders import ADAMW, peer_model, train_ours, train_peer
+from tools.benchmarks.shared.contenders import ADAMW, GRAPHS, peer_model, train_ours, train_peer, tuned
 from tools.benchmarks.shared.generated_track import SHAPES, write_generated_track
 from tools.benchmarks.shared.measure import print_table, spread
 from tools.benchmarks.shared.tracks import read_pairs, write_pairs
@@ -43,25 +41,20 @@ def cap_memory(options: argparse.Namespace) -> float:
 def rows_of(shape: str, options: argparse.Namespace, device: str, gigabytes: float) -> Iterator[list[object]]:
     work, on_gpu, steps = options.work / shape, device == "cuda", options.steps
     track, table, settings = write_generated_track(work, 4 * MAX_BATCH, 1024 if on_gpu else 16, shape)
-    workers = default_workers(1)
-    precision = ("amp_bf16" if has_native_bf16(torch.device(device)) else "amp") if on_gpu else "fp32"
-    flags = f"--precision {precision} --workers {workers} --grad-clip-norm 1 {ADAMW}"
-    recipe = peer.Recipe(flags, device=device, epochs=1)
-    search = ["-m", "tools.benchmarks.shared.peer_memory", peer_model(track, work, recipe), table, device, gigabytes]
+    recipe = replace(tuned(ADAMW), epochs=1)
+    search = ["-m", "tools.benchmarks.peers.peer_memory", peer_model(track, work, recipe), table, device, gigabytes]
     size = int(subprocess.check_output([sys.executable, *map(str, search)]).split()[-1])
     if not size:
         raise SystemExit(f"no batch of open_clip's {shape} fits {gigabytes} GB")
     sample = write_pairs(work / "sample.csv", list(itertools.islice(itertools.cycle(read_pairs(table)), steps * size)))
-    settings += [f"train.steps={steps}", f"data.workers={workers}", f"train.accelerator={device}"]
+    settings += [f"train.steps={steps}", f"train.accelerator={device}"]
     settings += [f"train.memory_gb={gigabytes}" if on_gpu else f"train.batch_size={size}"]
 
     for compiled in (False,) if options.eager_only else (False, True):
-        more = " --torchcompile --text-pad-multiple 16" if compiled else ""
+        flags = f"{recipe.flags} {GRAPHS}" if compiled else recipe.flags
         theirs, ours = [], []
         for seed in range(options.seeds):
-            theirs.append(
-                train_peer(track, sample, work / "peer", seed, replace(recipe, flags=flags + more, batch_size=size))
-            )
+            theirs.append(train_peer(track, sample, work / "peer", seed, replace(recipe, flags=flags, batch_size=size)))
             ours.append(train_ours(track, table, work / "ours", seed, [*settings, f"train.compile={compiled}"]))
         rates = [[run["pairs_per_second"] for run in side] for side in (theirs, ours)]
         ratio = spread((our / their for their, our in zip(*rates, strict=True)), 2)
@@ -82,6 +75,7 @@ def main() -> None:
     found, problem = best_device()
     if options.cpu:
         vars(options).update(shapes=["toy"], steps=10, seeds=1, eager_only=True)
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
         device, gigabytes, title = "cpu", 0.0, "No GPU: a check of the script only"
     elif found.type == "cuda":
         device, gigabytes = "cuda", cap_memory(options)

@@ -126,7 +126,7 @@ class Track:
         plan = {key: ours[key] for key in ("size", "batch_size", "seconds")}
         plan |= {"peer": peer, "task": data.task, "classes": data.classes, "tables": list(map(str, tables))}
         plan |= {"rate": rate, "seed": seed, "started": time.time(), "result": str(file)}
-        timed([sys.executable, "-m", "tools.benchmarks.shared.head_peers", json.dumps(plan)])
+        timed([sys.executable, "-m", "tools.benchmarks.peers.head_peers", json.dumps(plan)])
         return json.loads(file.read_bytes())
 
 

@@ -15,7 +15,7 @@ from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 
-from tools.benchmarks.shared import peer
+from tools.benchmarks.peers import peer
 from tools.benchmarks.shared.arguments import add_scorer, benchmark_parser
 from tools.benchmarks.shared.contenders import (
     BEST_RECALL,
@@ -26,6 +26,7 @@ from tools.benchmarks.shared.contenders import (
     train_peer,
     tuned,
 )
+from tools.benchmarks.shared.machine import this_machine
 from tools.benchmarks.shared.measure import OURS, print_table, spread, timed
 from tools.benchmarks.shared.tracks import BATCH_SIZE, TRACKS, read_pairs, track_tables, write_sample
 
@@ -35,7 +36,7 @@ Results = dict[str, list[dict[str, float]]]
 def mean_recall(run: Path, val: Path, is_peer: bool, scorer: Path | None) -> float:
     vectors = run / "val.npz"
     if is_peer:
-        timed([*peer.COMMAND, "embed", run, val, vectors, "image,text", True])
+        timed([*peer.COMMAND, "embed", run, val, vectors])
     else:
         timed([*OURS, "embed", run, val, "--out", vectors, "--precision", "auto"])
     return recall_of(val, vectors, scorer)
@@ -74,7 +75,7 @@ def quality(options: argparse.Namespace) -> None:
     contenders: dict = {"open_clip, tuned": tuned(" ".join([BEST_RECALL[options.track], *options.peer]))}
     contenders |= {words: words.split() for words in options.ours or [f"train.steps={track.pairs // BATCH_SIZE}"]}
     if options.defaults:
-        contenders["open_clip, defaults"] = peer.Recipe("", tuned=False)
+        contenders["open_clip, defaults"] = peer.Recipe("", tuned=False, device=this_machine().device)
     results = compare(options, contenders, *track_tables(track, options.data, options.work, tuning=False))
     goal, peer_seconds = (mean(results, "open_clip, tuned", key) for key in ("mean_recall", "seconds"))
     for name in (name for name in results if not name.startswith("open_clip")):
@@ -95,7 +96,7 @@ def throughput(options: argparse.Namespace) -> None:
     for flags in options.peer:
         contenders[f"open_clip, {flags}"] = replace(tuned(f"{FASTEST[options.track]} {flags}"), epochs=1)
     if options.defaults:
-        contenders["open_clip, defaults"] = peer.Recipe("", tuned=False, epochs=1)
+        contenders["open_clip, defaults"] = peer.Recipe("", tuned=False, device=this_machine().device, epochs=1)
     results = compare(options, contenders, table, None)
     for theirs in list(contenders)[1:]:
         print_cost_ratios(results, "ours, AdamW", theirs)

@@ -15,7 +15,7 @@ from argparse import Namespace
 from pathlib import Path
 
 import queuepretrain as qp
-from tools.benchmarks.shared import distilling_peer
+from tools.benchmarks.peers import distilling_peer
 from tools.benchmarks.shared.arguments import benchmark_parser
 from tools.benchmarks.shared.measure import OURS, print_table, spread, steady, timed
 from tools.benchmarks.shared.tracks import BATCH_SIZE, TRACKS, read_pairs, track_tables

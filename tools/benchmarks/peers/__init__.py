@@ -1,0 +1,1 @@
+"""The other toolkits, as the benchmarks run them."""
