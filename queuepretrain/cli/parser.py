@@ -142,7 +142,9 @@ def _model_verb(verbs: argparse._SubParsersAction, name: str, summary: str) -> a
     verb = _verb(verbs, name, summary)
     verb.add_argument("run", metavar="RUN", help=RUN_HELP)
     verb.add_argument("--device", choices=get_args(DeviceName))
-    verb.add_argument("--precision", choices=["fp32", "auto", "bf16", "fp16"], help="default: fp32; auto is faster")
+    verb.add_argument(
+        "--precision", choices=["fp32", "auto", "bf16", "fp16", "int8"], help="default: fp32; auto and int8 are faster"
+    )
     return verb
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from queuepretrain.commands.load import load_embedder
 from queuepretrain.config.data import ReadConfig, as_source
 from queuepretrain.config.loader import validate
-from queuepretrain.config.schema import Precision
+from queuepretrain.config.schema import InferencePrecision
 from queuepretrain.data.pairs import distinct
 from queuepretrain.data.skips import Skips
 from queuepretrain.data.sources.base import Rows
@@ -32,7 +32,7 @@ def embed(
     out: str | os.PathLike[str] | None = None,
     keep_going: bool = False,
     device: str = "auto",
-    precision: Precision = "fp32",
+    precision: InferencePrecision = "fp32",
     **reading: Any,
 ) -> dict[str, np.ndarray]:
     """Arrays `image` and `text` with a unit vector for each row, in order, and `path`.

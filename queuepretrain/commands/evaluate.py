@@ -10,7 +10,7 @@ from typing import Any
 from queuepretrain.commands.load import load
 from queuepretrain.config.data import Data, ReadConfig, as_source
 from queuepretrain.config.loader import validate
-from queuepretrain.config.schema import Precision
+from queuepretrain.config.schema import InferencePrecision
 from queuepretrain.data import remote
 
 log = logging.getLogger(__name__)
@@ -23,7 +23,7 @@ def evaluate(
     data: object,
     templates: Sequence[str] | None = None,
     device: str = "auto",
-    precision: Precision = "fp32",
+    precision: InferencePrecision = "fp32",
     beams: int | None = None,
     *,
     against: PathLike | None = None,

@@ -3,7 +3,7 @@
 import os
 from typing import TYPE_CHECKING
 
-from queuepretrain.config.schema import Precision
+from queuepretrain.config.schema import InferencePrecision
 from queuepretrain.errors import UserError
 
 if TYPE_CHECKING:
@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from queuepretrain.inference.loaded import LoadedModel
 
 
-def load(run: str | os.PathLike[str], device: str = "auto", precision: Precision = "fp32") -> "LoadedModel":
+def load(run: str | os.PathLike[str], device: str = "auto", precision: InferencePrecision = "fp32") -> "LoadedModel":
     """An Embedder, a Captioner for CoCa, or a Predictor if fine-tuned. It unpickles nothing."""
     from queuepretrain.models.description import CoCaDescription, DualEncoderDescription
     from queuepretrain.models.folder import ModelFolder
@@ -31,7 +31,9 @@ def load(run: str | os.PathLike[str], device: str = "auto", precision: Precision
     return Predictor(folder, device, precision)
 
 
-def load_embedder(run: str | os.PathLike[str], device: str = "auto", precision: Precision = "fp32") -> "Embedder":
+def load_embedder(
+    run: str | os.PathLike[str], device: str = "auto", precision: InferencePrecision = "fp32"
+) -> "Embedder":
     from queuepretrain.inference.embedder import Embedder
 
     model = load(run, device, precision)

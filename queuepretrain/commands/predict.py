@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from queuepretrain.commands.load import load
-from queuepretrain.config.schema import Precision
+from queuepretrain.config.schema import InferencePrecision
 from queuepretrain.data.clips import is_clip
 from queuepretrain.data.layout.walk import find_images
 from queuepretrain.data.skips import Skips
@@ -27,7 +27,7 @@ def predict(
     draw: PathLike | None = None,
     min_score: float | None = None,
     device: str = "auto",
-    precision: Precision = "fp32",
+    precision: InferencePrecision = "fp32",
     question: str | None = None,
     **generation: Any,
 ) -> list[dict[str, Any]]:

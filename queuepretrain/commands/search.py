@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from queuepretrain.commands.load import load_embedder
 from queuepretrain.config.data import ReadConfig, as_source
 from queuepretrain.config.loader import validate
-from queuepretrain.config.schema import Precision
+from queuepretrain.config.schema import InferencePrecision
 from queuepretrain.data.images import as_image
 from queuepretrain.errors import UserError
 
@@ -20,7 +20,7 @@ MAX_ON_A_SHEET = 100
 
 
 def open_index(
-    run: PathLike, data: object, device: str = "auto", precision: Precision = "fp32", **reading: Any
+    run: PathLike, data: object, device: str = "auto", precision: InferencePrecision = "fp32", **reading: Any
 ) -> "SearchIndex":
     """A table, a folder or a file of `embed`, ready for many calls of `.search(text=..., image=..., top=...)`."""
     config = validate(ReadConfig, reading)

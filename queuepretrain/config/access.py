@@ -5,7 +5,7 @@ from typing import Annotated, TypeVar
 
 from pydantic.fields import FieldInfo
 
-Value = TypeVar("Value")
+Value = TypeVar("Value")  # a `type` statement would hide the marks from pydantic's fields
 
 
 class Access(Enum):

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable, Mapping
 from importlib import resources
 from pathlib import Path
-from typing import Any, TypeGuard, TypeVar, get_args, get_origin
+from typing import Any, TypeGuard, get_args, get_origin
 
 import yaml
 from pydantic import BaseModel, ValidationError
@@ -14,7 +14,6 @@ from pydantic.fields import FieldInfo
 from queuepretrain.config.yaml_text import check_yaml_limits, limit_depth, parse_yaml
 from queuepretrain.errors import UserError
 
-Schema = TypeVar("Schema", bound=BaseModel)
 Settings = dict[str, Any]  # flat, with dotted keys
 
 LENGTH_KEYS = {"train.steps", "train.epochs"}
@@ -91,7 +90,7 @@ def _read_tree(source: str | os.PathLike[str] | None) -> dict[str, Any]:
     return tree
 
 
-def validate(schema: type[Schema], settings: Settings) -> Schema:
+def validate[Schema: BaseModel](schema: type[Schema], settings: Settings) -> Schema:
     tree: dict[str, Any] = {}
     for key, value in settings.items():
         if value is None and key in schema.model_fields:  # an empty section
@@ -110,7 +109,9 @@ def validate(schema: type[Schema], settings: Settings) -> Schema:
         raise UserError(_explain(error, schema, settings)) from None
 
 
-def load_config(schema: type[Schema], source: str | os.PathLike[str] | None, overrides: Mapping[str, Any]) -> Schema:
+def load_config[Schema: BaseModel](
+    schema: type[Schema], source: str | os.PathLike[str] | None, overrides: Mapping[str, Any]
+) -> Schema:
     return validate(schema, merge(read_settings(source), overrides))
 
 

@@ -3,16 +3,13 @@
 import hashlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
 
 import numpy as np
 
 from queuepretrain.data.refs import ImageFile
 
-Item = TypeVar("Item")
 
-
-def distinct(items: Iterable[Item]) -> tuple[list[Item], np.ndarray]:
+def distinct[Item](items: Iterable[Item]) -> tuple[list[Item], np.ndarray]:
     """The distinct items in order of first appearance, and each item's index among them."""
     index: dict[Item, int] = {}
     places = np.fromiter((index.setdefault(item, len(index)) for item in items), np.int64)
@@ -28,7 +25,7 @@ def renumbered(ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return used, first[ids]
 
 
-def taken(items: Sequence[Item], places: np.ndarray) -> list[Item]:
+def taken[Item](items: Sequence[Item], places: np.ndarray) -> list[Item]:
     return list(map(items.__getitem__, places.flat))
 
 

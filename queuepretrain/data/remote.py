@@ -12,7 +12,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Any, BinaryIO, TypeVar
+from typing import Any, BinaryIO
 
 from filelock import FileLock
 
@@ -26,8 +26,6 @@ ATTEMPTS, FIRST_WAIT = 6, 0.5
 STALLED_SECONDS = 60
 FILES_KEPT = 16
 CACHE_VARIABLE = "QUEUEPRETRAIN_SHARD_CACHE"
-
-Result = TypeVar("Result")
 
 
 class AccessError(UserError):
@@ -43,7 +41,7 @@ def shown(location: str) -> str:
     return location.partition("?")[0] if is_url(location) else location
 
 
-def with_retries(url: str, action: Callable[[Any, str], Result]) -> Result:
+def with_retries[Result](url: str, action: Callable[[Any, str], Result]) -> Result:
     """`action(filesystem, path)`. Only "not found" and "forbidden" are believed at once."""
     import aiohttp
     import fsspec

@@ -104,7 +104,8 @@ def write_clip(path: Path, frames: list[Image.Image]) -> Path:
         av = require("av", "video")
         with av.open(str(path), "w") as container:
             stream = container.add_stream("libx264" if path.suffix == ".mp4" else "libvpx", 8, {"g": "5", "crf": "10"})
-            (stream.width, stream.height), stream.thread_count = frames[0].size, 1
+            codec = stream.codec_context
+            (codec.width, codec.height), codec.thread_count = frames[0].size, 1
             for frame in frames:
                 container.mux(stream.encode(av.VideoFrame.from_image(frame).reformat(format="yuv420p", threads=1)))
             container.mux(stream.encode())

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from queuepretrain.config.derived import DEFAULT_FRAMES
-from queuepretrain.config.schema import Precision
+from queuepretrain.config.schema import InferencePrecision
 from queuepretrain.data.batching.decoding import OnError, decoded_batches
 from queuepretrain.data.images import ImageSource
 from queuepretrain.data.pairs import distinct
@@ -31,7 +31,7 @@ TOKENS_A_BATCH = {"cpu": 2**10, "cuda": 2**14}
 class Embedder(LoadedModel):
     """Each tower is read from disk when it is first used."""
 
-    def __init__(self, folder: ModelFolder, device: str = "auto", precision: Precision = "fp32") -> None:
+    def __init__(self, folder: ModelFolder, device: str = "auto", precision: InferencePrecision = "fp32") -> None:
         super().__init__(folder, device, precision)
         assert isinstance(folder.description, DualEncoderDescription)
         self.description = described = folder.description

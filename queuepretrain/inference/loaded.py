@@ -6,7 +6,7 @@ from typing import IO, Any, NoReturn
 import numpy as np
 from torch import Tensor
 
-from queuepretrain.config.schema import Precision
+from queuepretrain.config.schema import InferencePrecision
 from queuepretrain.data.batching.decoding import OnError
 from queuepretrain.data.images import ImageSource
 from queuepretrain.errors import UserError
@@ -24,9 +24,9 @@ class LoadedModel:
 
     task: str
 
-    def __init__(self, folder: ModelFolder, device: str = "auto", precision: Precision = "fp32") -> None:
+    def __init__(self, folder: ModelFolder, device: str = "auto", precision: InferencePrecision = "fp32") -> None:
         self.folder, self.task = folder, folder.description.task
-        self.device = choose_device(device)
+        self.device = choose_device("cpu" if (device, precision) == ("auto", "int8") else device)
         self.dtype = choose_dtype(precision, self.device)
         self.inference = Inference(self.device, self.dtype)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from queuepretrain.config.schema import Precision
+from queuepretrain.config.schema import InferencePrecision
 from queuepretrain.data.batching.decoding import decoded_batches
 from queuepretrain.data.images import ImageSource
 from queuepretrain.data.tokenizer import Tokenizer
@@ -18,7 +18,7 @@ from queuepretrain.tasks.tiles.prediction import open_photo, predict_in_tiles
 
 
 class Predictor(LoadedModel):
-    def __init__(self, folder: ModelFolder, device: str = "auto", precision: Precision = "fp32") -> None:
+    def __init__(self, folder: ModelFolder, device: str = "auto", precision: InferencePrecision = "fp32") -> None:
         super().__init__(folder, device, precision)
         assert isinstance(folder.description, FinetunedDescription)
         self.description = described = folder.description

@@ -1,7 +1,7 @@
 """The fine-tuning tasks' scores, from 0 to 1, gathered batch by batch."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 import numpy as np
 import torch
@@ -15,11 +15,8 @@ PIXELS_AT_ONCE = 2**21
 
 Scores = Mapping[str, float | dict[str, float]]  # `per_class` leaves out the classes that the data lacks
 
-Prediction = TypeVar("Prediction", contravariant=True)
-Truth = TypeVar("Truth", contravariant=True)
 
-
-class Scorer(Protocol[Prediction, Truth]):
+class Scorer[Prediction, Truth](Protocol):
     def update(self, predictions: Sequence[Prediction], truths: Sequence[Truth]) -> None: ...
 
     def compute(self) -> Scores: ...
@@ -73,7 +70,7 @@ class MaskScorer:
                 np.add.at(overlaps, truth, lengths * (truth == guess))
                 np.add.at(true, truth, lengths)
                 np.add.at(guessed, guess, lengths)
-            self.images.append((overlaps, true + guessed - overlaps, true.sum()))
+            self.images.append((overlaps, true + guessed - overlaps, int(true.sum())))
 
     def tally(self) -> Tally:
         return overlap_tally(*map(np.array, zip(*self.images, strict=True)))

@@ -82,7 +82,9 @@ Description = DualEncoderDescription | FinetunedDescription
 def format_version(description: Description) -> int:
     """The oldest format that holds `description`. Readers of format 1 squash every image and average every text."""
     pools_by_mean = description.text is None or description.text.pooling == "mean"
-    if isinstance(description, FinetunedDescription) and (description.has_neck or description.task == "multilabel"):
+    if isinstance(description, FinetunedDescription) and (
+        description.has_neck or description.tile or description.task == "multilabel"
+    ):
         return 2
     return 1 if pools_by_mean and description.image.preprocessing == WHOLE_PICTURE else 2
 

@@ -4,7 +4,7 @@ import json
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from safetensors import SafetensorError
@@ -22,8 +22,6 @@ from queuepretrain.models.published.source import Published, Tensors, reading
 FORMAT_VERSION = 2  # the newest that is read
 TOKENIZER_FILES = ("tokenizer.json", "special_tokens_map.json", "tokenizing.json")
 DESCRIPTION, WEIGHTS = "model.json", "model.safetensors"
-
-Network = TypeVar("Network", bound=nn.Module)
 
 
 def stored_text(description: Description) -> str:
@@ -102,7 +100,7 @@ class ModelFolder:
             names = [name for name in TOKENIZER_FILES if name != "tokenizing.json" or (self.path / name).is_file()]
             return {name: (self.path / name).read_text(encoding="utf-8") for name in names}
 
-    def restore(self, build: Callable[[], Network], prefix: str = "") -> Network:
+    def restore[Network: nn.Module](self, build: Callable[[], Network], prefix: str = "") -> Network:
         with SkipRandomFills():
             network = build()
         try:

@@ -8,13 +8,14 @@ from functools import cache
 
 import torch
 
-from queuepretrain.config.schema import Precision
+from queuepretrain.config.pretraining import TrainConfig
+from queuepretrain.config.schema import InferencePrecision
 from queuepretrain.errors import UserError
 from queuepretrain.models.installation import cuda_problem
 
 log = logging.getLogger(__name__)
 
-DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16, "int8": torch.int8}
 
 
 def choose_device(name: str = "auto") -> torch.device:
@@ -50,7 +51,10 @@ def has_native_bf16(device: torch.device) -> bool:
     return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
 
 
-def choose_dtype(precision: Precision, device: torch.device) -> torch.dtype:
+def choose_dtype(precision: InferencePrecision, device: torch.device) -> torch.dtype:
+    if precision == "int8" and not (device.type == "cpu" and torch.cpu._is_avx2_supported()):
+        place = "this CPU" if device.type == "cpu" else device.type
+        raise UserError(f"int8 needs an x86 CPU with AVX2, and cannot run on {place}")
     if precision != "auto":
         return DTYPES[precision]
     if has_native_bf16(device):
@@ -58,8 +62,13 @@ def choose_dtype(precision: Precision, device: torch.device) -> torch.dtype:
     return torch.float16 if device.type == "cuda" else torch.float32
 
 
+def frozen_dtype(loop: TrainConfig, device: torch.device) -> torch.dtype:
+    """Of the passes that come before training: a teacher's, and those through frozen blocks."""
+    return choose_dtype("int8" if loop.frozen_int8 else loop.precision, device)
+
+
 def autocast(device: torch.device, dtype: torch.dtype) -> torch.autocast:
-    mixed = dtype != torch.float32
+    mixed = dtype in (torch.bfloat16, torch.float16)
     return torch.autocast(device.type, dtype if mixed else None, enabled=mixed)
 
 

@@ -27,6 +27,10 @@ class FeatureQueue(nn.Module):
     def __len__(self) -> int:
         return min(int(self.pushed), self.size)
 
+    @property
+    def served(self) -> int:  # how many slots `offered` gives
+        return min(self._offered, self.size)
+
     @torch.no_grad()
     def push(self, features: Tensor, ids: Tensor | None = None, accept: Tensor | None = None) -> None:
         """Add `features` [B, D] with `ids` [B, 2]. A batch is refused if it is not finite or `accept` is false."""
@@ -50,8 +54,7 @@ class FeatureQueue(nn.Module):
 
     def offered(self) -> tuple[Tensor, Tensor]:
         """Features and ids of the slots that may be filled. Those of a refused batch are zeros, with no ids."""
-        served = min(self._offered, self.size)
-        return self.features[:served], self.ids[:served]
+        return self.features[: self.served], self.ids[: self.served]
 
     def contents(self) -> Tensor:
         """The filled slots, oldest first."""

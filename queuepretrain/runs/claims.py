@@ -26,7 +26,7 @@ FREE_TO_CHANGE = {
     "data.unseen_by", "train.keep",
     "train.log_every", "train.checkpoint_every", "train.validate_every", "train.accelerator", "train.precision",
     "train.checkpoint_activations", "train.compile", "train.devices", "train.nodes", "clicks.queries",
-    "train.logger", "cache.folder", "cache.gb",
+    "train.logger", "train.cuda_graphs", "train.frozen_int8", "cache.folder", "cache.gb",
 }  # fmt: skip
 RUN_FORMAT = 2
 BATCH_KEYS = ("train.batch_size", "train.devices", "train.nodes")

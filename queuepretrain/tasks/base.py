@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -22,10 +22,6 @@ if TYPE_CHECKING:
     from queuepretrain.models.heads.base import VisionModel
     from queuepretrain.models.towers.image import ImageTower
 
-Target = TypeVar("Target")  # one image's annotation
-Targets = TypeVar("Targets")  # those of a training batch, as the model's `loss` takes them
-Given = TypeVar("Given")  # what the model's `predict` takes beside the pixels
-Prediction = TypeVar("Prediction")  # what it gives for one image
 
 Size = tuple[int, int]  # an input's height and width
 Result = dict[str, Any]  # what users get for one image
@@ -48,7 +44,9 @@ class Feed(NamedTuple):
     classes: int
 
 
-class VisionTask(ABC, Generic[Target, Targets, Given, Prediction]):
+class VisionTask[Target, Targets, Given, Prediction](ABC):
+    """A `Target` is one image's annotation. The other three are those of its `VisionModel`."""
+
     defaults: Defaults
     main_score: str  # picks the best step
     usual_min_score: float | None = None  # for a task whose answers pass a threshold, where no validation chose one
@@ -105,6 +103,10 @@ class VisionTask(ABC, Generic[Target, Targets, Given, Prediction]):
 
     def augment(self, targets: Targets, views: Tensor, size: Size) -> Targets:
         """The targets of images that `views` has cropped and flipped."""
+        return targets
+
+    def in_few_shapes(self, targets: Targets) -> Targets:
+        """Padded, with the same loss, so that a few CUDA graphs serve every batch."""
         return targets
 
     # Model

@@ -69,6 +69,19 @@ class Detection(SpatialTask[Objects, "list[Boxes]", "Boxes"]):
             moved.append({"boxes": boxes, "labels": target["labels"].where(visible >= MIN_VISIBLE_SHARE, NO_BOX)})
         return moved
 
+    def in_few_shapes(self, targets: list[Boxes]) -> list[Boxes]:
+        from torch.nn.functional import pad
+
+        from queuepretrain.models.heads.box_loss import NO_BOX
+
+        rows = 1 << max(len(target["boxes"]) for target in targets).bit_length()
+        padded = []
+        for target in targets:
+            spare = rows - len(target["boxes"])
+            boxes, labels = pad(target["boxes"], (0, 0, 0, spare)), pad(target["labels"], (0, spare), value=NO_BOX)
+            padded.append({"boxes": boxes, "labels": labels})
+        return padded
+
     def build(self, tower: ImageTower, description: FinetunedDescription) -> BaseDetector:
         from queuepretrain.models.heads.detector import Detector
         from queuepretrain.models.heads.format_1.detector import FcosDetector

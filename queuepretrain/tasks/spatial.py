@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Protocol, TypeVar
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from queuepretrain.data.annotations.sets import Annotated
 from queuepretrain.data.history import format_1_digest
 from queuepretrain.data.images import ImageSource
 from queuepretrain.models.description import FinetunedDescription
-from queuepretrain.tasks.base import Prediction, Size, Targets, VisionTask, rounded
+from queuepretrain.tasks.base import Size, VisionTask, rounded
 from queuepretrain.tasks.tiles.choice import Measures, chosen_tile
 from queuepretrain.tasks.tiles.grid import Extent, Region, Tile, check_tile_count, tile_extent, tiles_to_cover
 
@@ -33,10 +33,7 @@ class OnImage(Protocol):
     def geometry(self) -> Geometry: ...
 
 
-Target = TypeVar("Target", bound=OnImage)
-
-
-class SpatialTask(VisionTask[Target, Targets, Sizes, Prediction]):
+class SpatialTask[Target: OnImage, Targets, Prediction](VisionTask[Target, Targets, Sizes, Prediction]):
     coarsest_cell = 1  # of the head, in cells of the encoder's feature map
     takes_tiles = True
 

@@ -3,8 +3,6 @@
 from collections.abc import Iterable
 from typing import Any
 
-from torch import Tensor
-
 from queuepretrain.config.finetuning import FinetuneConfig
 from queuepretrain.data.batching.augment import apply_views, random_views
 from queuepretrain.data.batching.loaders import StepLoader
@@ -12,6 +10,7 @@ from queuepretrain.data.batching.pairs import Batch
 from queuepretrain.data.tokenizer import Tokenizer
 from queuepretrain.models.description import FinetunedDescription
 from queuepretrain.models.heads.base import VisionModel
+from queuepretrain.objectives.pair_loss import Figures
 from queuepretrain.tasks.batches import batches_of, predictions_of
 from queuepretrain.tasks.choice import task_named
 from queuepretrain.tasks.splits import AnnotatedSplits
@@ -61,15 +60,16 @@ class FinetuneModule(Task):
             groups += parameter_groups(self, layer, loop.lr * decay**depth, loop.weight_decay, muon)
         return groups
 
-    def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
+    def completed(self, batch: Batch) -> Batch:
+        return batch | {"targets": self.task.in_few_shapes(batch["targets"])} if self.replays else batch
+
+    def loss_of(self, batch: Batch) -> Figures:
         pixels, targets, image = batch["pixels"], batch["targets"], self.config.image
         if (image.min_crop or 1) < 1 or image.flip:
             views = random_views(len(pixels), image.min_crop or 1, bool(image.flip), pixels.device)
             targets = self.task.augment(targets, views, self.network.image.size)
             pixels = apply_views(pixels, views)
-        loss = self.network.loss(pixels, targets)
-        self.record(loss=loss)
-        return loss
+        return {"loss": self.network.loss(pixels, targets)}
 
     def on_validation_epoch_start(self) -> None:
         self._scorer = self.task.scorer(self.classes, min_score=None)

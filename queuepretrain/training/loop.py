@@ -53,6 +53,9 @@ def train(
     own_loggers, callbacks = observers or Observers()
     named = named_logger(loop.logger, run)
     task.writes_to_loggers = False  # the reporter does, with the lines of metrics.jsonl
+    is_safe = task.runs_only_our_code and not callbacks
+    wants_graphs = is_safe if loop.cuda_graphs is None else loop.cuda_graphs
+    task.replays = wants_graphs and device.type == "cuda" and loop.ranks == 1 and task.can_replay
     options = trainer_options(loop, device)
     options["plugins"].append(AtomicCheckpointIO(run.checkpoints, task.frozen_names()))
     with _quiet_lightning():

@@ -7,20 +7,24 @@ import torch
 from torch import Tensor, nn
 
 from queuepretrain.config.schema import LoopConfig
+from queuepretrain.data.batching.pairs import Batch
 from queuepretrain.errors import TrainingDivergedError, UserError
 from queuepretrain.models.towers.tower import Tower
+from queuepretrain.objectives.pair_loss import Figures
 from queuepretrain.training.optim.optimizer import Group, TowerOptimizer
 from queuepretrain.training.ranks import rank_count
+from queuepretrain.training.replay import Replay
 
 MAX_SKIPPED_STEPS = 30  # fp16 loss scaling may refuse a dozen in a row while it settles
 
 
 class Task(pl.LightningModule):
-    """A subclass gives `parameter_groups`, a `training_step` that calls `record`, and its validation hooks."""
+    """A subclass gives `parameter_groups`, `loss_of`, and its validation hooks."""
 
     monitor: str  # the validation score that picks the best checkpoint
     skipped_in_a_row: Tensor
     writes_to_loggers = True
+    replays = False  # set by our own loop alone: a graph would skip the hooks of another Trainer
 
     def __init__(self, loop: LoopConfig) -> None:
         super().__init__()
@@ -29,10 +33,28 @@ class Task(pl.LightningModule):
         self.summary: dict[str, float] = {}  # means over the last `log_every` steps
         self.scores: dict[str, float] = {}  # of the last validation
         self.scored_at = -1
-        self._recorded: list[dict[str, Tensor]] = []
+        self.replay: Replay | None = None
+        self._recorded: list[Figures] = []
 
     def parameter_groups(self) -> list[Group]:
         raise NotImplementedError
+
+    def completed(self, batch: Batch) -> Batch:
+        """The part of a step that needs the host."""
+        return batch
+
+    def loss_of(self, batch: Batch) -> Figures:
+        """The rest, which a CUDA graph can repeat: `loss`, and other figures to log."""
+        raise NotImplementedError
+
+    @property
+    def can_replay(self) -> bool:
+        return not self.loop.checkpoint_activations  # which saves the random state on the host
+
+    @property
+    def runs_only_our_code(self) -> bool:
+        """Other code may draw or decide something on the host, which a graph would repeat for good."""
+        return all(part.runs_our_blocks for part in self.modules() if isinstance(part, Tower))
 
     def frozen_names(self) -> set[str]:
         """Of the weights that no step changes."""
@@ -82,6 +104,12 @@ class Task(pl.LightningModule):
     def on_train_start(self) -> None:
         norms = [layer for layer in self.modules() if isinstance(layer, nn.modules.batchnorm._BatchNorm)]
         self._statistics = [buffer for layer in norms if layer.training for buffer in layer.buffers()]
+        if self.replays:
+            optimizer: Any = self.trainer.optimizers[0]
+            self.replay = Replay(self, self.loss_of, optimizer, getattr(self.trainer.precision_plugin, "scaler", None))
+
+    def teardown(self, stage: str) -> None:
+        self.replay = None  # and its memory
 
     def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
         # Seeding each step from its number is what makes a resumed run draw the same numbers.
@@ -96,9 +124,14 @@ class Task(pl.LightningModule):
         self._statistics_before = [buffer.clone() for buffer in self._statistics]
         self._recorded.append({})
 
-    def record(self, **values: Tensor) -> None:
+    def training_step(self, batch: Batch, batch_idx: int) -> Any:
+        """The loss, or None if a graph has taken the whole step."""
+        batch = self.completed(batch)
+        replayed = self.replay and self.replay.step(batch)
+        figures = replayed or self.loss_of(batch)
         if self._recorded:  # empty outside a Trainer
-            self._recorded[-1] |= {name: value.detach() for name, value in values.items()}
+            self._recorded[-1] |= {name: value.detach() for name, value in figures.items()}
+        return None if replayed else figures["loss"]
 
     def optimizer_step(self, *args: Any, **kwargs: Any) -> None:
         super().optimizer_step(*args, **kwargs)

@@ -10,7 +10,7 @@ import threading
 import warnings
 from datetime import timedelta
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import pytorch_lightning as pl
 import torch
@@ -25,8 +25,6 @@ from torch.distributed.nn.functional import all_gather
 from queuepretrain.config.schema import LoopConfig
 from queuepretrain.errors import TrainingDivergedError, TrainingInterrupted, UserError
 from queuepretrain.models.hardware import choose_device
-
-Item = TypeVar("Item")
 
 SILENT_RANK_LIMIT = timedelta(minutes=10)
 
@@ -136,7 +134,7 @@ def rank_count() -> int:
     return distributed.get_world_size() if distributed.is_available() and distributed.is_initialized() else 1
 
 
-def from_all_ranks(item: Item) -> list[Item]:
+def from_all_ranks[Item](item: Item) -> list[Item]:
     items = [item] * rank_count()
     if len(items) > 1:
         distributed.all_gather_object(items, item)

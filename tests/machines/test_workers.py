@@ -104,5 +104,7 @@ def test_the_default_count_keeps_to_the_cores_allowed(monkeypatch):
     monkeypatch.setattr(os, "cpu_count", lambda: 64)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(6))
     assert (workers.default_workers(1), workers.default_workers(16)) == (5, 3)
-    monkeypatch.setattr(multiprocessing, "get_start_method", lambda: "forkserver")
+    monkeypatch.setattr(multiprocessing, "get_start_method", lambda: "forkserver")  # Python's default
+    assert (workers.start_method(), workers.default_workers(1)) == ("fork", 5)
+    monkeypatch.setattr(multiprocessing, "get_start_method", lambda: "spawn")
     assert (workers.start_method(), workers.default_workers(1)) == ("spawn", 4)

@@ -1,7 +1,8 @@
 """Check this machine's GPU against its CPU, with no network and within 8 minutes. Run it from the project's folder.
 
     training   every objective and task in every precision, a resume, steps that never wait, and train.memory_gb
-    compile    the same for train.compile
+    graphs     steps that are replayed as CUDA graphs, against steps that are not
+    compile    train.compile against the CPU, and its memory
     track      a short run of the GPU benchmark
 
 It prints a row for each check, and exits with 1 if one fails or the time runs out.
@@ -17,9 +18,9 @@ import time
 from importlib.util import find_spec
 from pathlib import Path
 
-# Seconds from the start by which each must end. The first two run side by side, and the timed one alone.
-DEADLINES = {"training": 280, "compile": 280, "track": 460}
-STAGES = (("training", "compile"), ("track",))
+# Seconds from the start by which each must end. The first three run side by side, and the timed one alone.
+DEADLINES = {"training": 280, "graphs": 280, "compile": 280, "track": 460}
+STAGES = (("training", "graphs", "compile"), ("track",))
 SLOWER_ON_A_CPU = 4
 
 

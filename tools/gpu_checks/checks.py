@@ -25,7 +25,8 @@ from tools.gpu_checks.comparing import LOOSE, TIGHT, Reference, Trace, error_of,
 
 Check = tuple[str, Callable[[], str]]  # a name, and a function that gives its figures or raises
 
-NEVER_WAIT = ("contrastive", "coca", "clicks", "teacher", *get_args(TaskName))
+NEVER_WAIT = ("contrastive", "muon", "coca", "clicks", "teacher", *get_args(TaskName))
+NEVER_REPLAYED = ("adapt", "momentum, in chunks", "frozen, checkpointed")
 BUDGET_GB = 1
 
 
@@ -44,6 +45,17 @@ def training_checks(cases: Cases, device: str) -> Iterator[Check]:
     for name in NEVER_WAIT:
         yield f"{name}: no step waits", partial(never_waits, cases, every[name], device)
     yield "train.memory_gb", partial(keeps_to_its_budget, cases, device, compiled=False)
+
+
+def graph_checks(cases: Cases, device: str) -> Iterator[Check]:
+    every = cases.pretraining() | cases.finetuning()
+    for name, settings in every.items():
+        if name not in NEVER_REPLAYED:
+            yield f"{name}, replayed", partial(replays, cases, settings, device)
+    yield "fp16, replayed", partial(replays, cases, cases.micro | {"train.precision": "fp16"}, device)
+    yield "momentum, replayed", partial(replays, cases, cases.micro | {"queue.method": "momentum"}, device)
+    yield "frozen, replayed", partial(replays, cases, cases.micro | {"text.freeze": "all"}, device)
+    yield "resume, replayed", partial(resumes, cases, device, graphs=True)
 
 
 def compile_checks(cases: Cases, device: str) -> Iterator[Check]:
@@ -65,8 +77,11 @@ def precisions(device: str) -> list[str]:
 
 
 def agrees(reference: Callable[[], Reference], cases: Cases, settings: Settings, device: str, precision: str) -> str:
-    is_exact = precision == "fp32" and settings["train.optimizer"] != "muon"  # which whitens in bf16 where it can
-    return within(errors_from(reference(), cases, settings, device, precision), TIGHT if is_exact else LOOSE)
+    limits = TIGHT if precision == "fp32" else LOOSE
+    if settings["train.optimizer"] == "muon" or settings.get("task") in ("detection", "segmentation"):
+        # Muon, which the dense heads use too, takes another route on a GPU. What comes before a step is unchanged.
+        limits = limits | {name: LOOSE[name] for name in ("loss", "update")}
+    return within(errors_from(reference(), cases, settings, device, precision), limits)
 
 
 def crops_agree(device: str) -> str:
@@ -76,15 +91,33 @@ def crops_agree(device: str) -> str:
     return within({"output": error_of(found, apply_views(pixels, views.cpu()))}, TIGHT)
 
 
-def resumes(cases: Cases, device: str) -> str:
+def replays(cases: Cases, settings: Settings, device: str) -> str:
+    """Against the same device without graphs, with random crops and a learning rate that changes in each step."""
+    if device != "cuda":
+        raise SkippedError("only CUDA has graphs")
+    settings = {"train.precision": "fp32"} | settings | CROPS | {"train.accelerator": device, "train.steps": 24}
+    eager = Trace()
+    plain, graphed = cases.train(settings | {"train.cuda_graphs": False}, eager), Trace(eager.start)
+    run = cases.train(settings | {"train.cuda_graphs": True}, graphed)
+    if graphed.replayed_steps < 6:
+        raise AssertionError(f"only {graphed.replayed_steps} steps were replayed")
+    errors = {
+        "loss": error_of(logged(run, "loss"), logged(plain, "loss")),
+        "gradient": error_of(logged(run, "grad_norm"), logged(plain, "grad_norm")),
+        "update": error_of(graphed.update, eager.update),
+    }
+    return f"{graphed.replayed_steps} of 24 steps: {within(errors, TIGHT)}"
+
+
+def resumes(cases: Cases, device: str, graphs: bool = False) -> str:
     """With the device's own precision, loader workers and random draws."""
-    settings = cases.micro | CROPS | {"train.accelerator": device, "train.steps": 6, "text.dropout": 0.1}
-    settings |= {"data.workers": 1 if device == "cpu" else None}
+    settings = cases.micro | CROPS | {"train.accelerator": device, "train.steps": 20, "text.dropout": 0.1}
+    settings |= {"data.workers": 1 if device == "cpu" else None, "train.cuda_graphs": graphs}
     whole = Trace()
     unbroken = cases.train(settings, whole)
 
     def stop(trainer: pl.Trainer, *_: Any) -> None:
-        if trainer.global_step == 2:
+        if trainer.global_step == 9:
             signal.raise_signal(signal.SIGTERM)
 
     settings, pieces = settings | {"out": cases.fresh_folder()}, Trace(whole.start)
@@ -92,8 +125,8 @@ def resumes(cases: Cases, device: str) -> str:
         cases.train(settings, [pieces, pl.callbacks.LambdaCallback(on_train_batch_start=stop)])
         raise AssertionError("SIGTERM did not stop it")
     saved = torch.load(settings["out"] / "checkpoints/last.ckpt", "cpu", weights_only=True)["global_step"]
-    if saved != 3:
-        raise AssertionError(f"it saved step {saved}, and was stopped in step 3")
+    if saved != 10:
+        raise AssertionError(f"it saved step {saved}, and was stopped in step 10")
     resumed = cases.train(settings, pieces)
     loss = error_of(logged(resumed, "loss"), logged(unbroken, "loss"))
     return within({"loss": loss, "update": error_of(pieces.update, whole.update)}, TIGHT)
@@ -147,7 +180,7 @@ def main(part: str, device: str, folder: str) -> int:
     logging.getLogger("queuepretrain").setLevel(logging.ERROR)
     torch.set_num_threads(1)  # tiny models gain nothing from more
     torch.backends.cudnn.allow_tf32 = False  # or fp32's convolutions would keep 10 bits
-    checks = {"training": training_checks, "compile": compile_checks}[part]
+    checks = {"training": training_checks, "graphs": graph_checks, "compile": compile_checks}[part]
     with redirect_stderr(StringIO()):
         listed = list(checks(Cases(Path(folder)), device))
     results = [passes(name, check) for name, check in listed]

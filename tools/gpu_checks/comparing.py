@@ -27,6 +27,7 @@ class Trace(pl.Callback):
 
     def __init__(self, start: dict[str, Tensor] | None = None) -> None:
         self.start, self.end = start or {}, {}
+        self.replayed_steps = 0
 
     def on_fit_start(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
         scaler = getattr(trainer.precision_plugin, "scaler", None)
@@ -42,6 +43,7 @@ class Trace(pl.Callback):
 
     def on_train_end(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
         self.end = {name: weight.detach().to("cpu", copy=True) for name, weight in module.named_parameters()}
+        self.replayed_steps = module.replay.steps if module.replay else 0
 
     @property
     def update(self) -> Tensor:

@@ -4,7 +4,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from queuepretrain.data import tables
 from queuepretrain.data.annotations.class_names import (
@@ -30,8 +30,6 @@ from queuepretrain.errors import UserError
 MAX_SHARE_WITH_TWO_LABELS = 0.1  # more is a table with a row for each of an image's labels
 UNKNOWN_ANSWER = -1
 
-Rows = TypeVar("Rows")
-
 
 class Question(NamedTuple):
     text: str
@@ -49,7 +47,7 @@ def sources_of(request: Request, columns: Sequence[tables.Column]) -> list[Sourc
     return [train, val] if val else [train]
 
 
-def _read_parts(request: Request, columns: Sequence[tables.Column], read: Callable[[Source], Rows]) -> list[Rows]:
+def _read_parts[Rows](request: Request, columns: Sequence[tables.Column], read: Callable[[Source], Rows]) -> list[Rows]:
     wanted, *others = sources_of(request, columns)
     parts = [read(wanted)]
     for val in others:

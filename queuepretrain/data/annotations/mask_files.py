@@ -117,7 +117,7 @@ class Census:
             return False
         if self.jpeg:
             bright = self.pixels[WHITE - JPEG_NOISE :].sum()
-            return bright > 0 and self._filled(JPEG_NOISE, WHITE - JPEG_NOISE) < 0.05 * bright
+            return bool(bright > 0 and self._filled(JPEG_NOISE, WHITE - JPEG_NOISE) < 0.05 * bright)
         if not self.pixels[WHITE]:
             return False
         if greys[0] > WHITE - JPEG_NOISE:

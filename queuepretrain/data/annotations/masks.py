@@ -138,7 +138,7 @@ def _default_void(census: Census, legend: Legend | None, request: Request) -> in
 
 
 def _are_grey_levels(values: Sequence[int]) -> bool:
-    return len(values) > 2 and np.diff(values).min() >= MIN_GREY_STEP
+    return len(values) > 2 and int(np.diff(values).min()) >= MIN_GREY_STEP
 
 
 def _follow_names(table: np.ndarray, legend: Legend, names: ClassNames) -> None:

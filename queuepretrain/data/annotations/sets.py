@@ -2,15 +2,13 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Generic, Literal, NamedTuple, TypeVar
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from queuepretrain.config.data import Data, ReadConfig
 from queuepretrain.data.refs import ImageFile
 from queuepretrain.data.skips import Skips
-
-Target = TypeVar("Target")
 
 # The training part, with or without the set's own validation part; the part to score; or all parts as one.
 Wanted = Literal["train", "train and val", "score", "whole"]
@@ -35,7 +33,7 @@ class Request(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Annotated(Generic[Target]):
+class Annotated[Target]:
     space: LabelSpace
     images: list[ImageFile]
     targets: list[Target]

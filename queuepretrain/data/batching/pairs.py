@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -20,7 +20,6 @@ from queuepretrain.data.tokenizer import Tokenizer
 from queuepretrain.errors import ImageError
 
 Batch = dict[str, Any]  # each has "problems": a message for every image that could not be read
-Sample = TypeVar("Sample")
 
 MAX_UNREADABLE_IN_A_ROW = 100_000
 
@@ -140,7 +139,7 @@ class LinkBatches:
         return np.stack([self.pixels[image] for image in self.links.rows[row]])
 
 
-def next_readable(
+def next_readable[Sample](
     row: int, count: int, read: Callable[[int], Sample | None], problems: list[Problem]
 ) -> tuple[int, Sample]:
     """The next row stands in for an unreadable one, which keeps batches full and runs repeatable."""

@@ -18,8 +18,12 @@ MOST_WORKERS = {"fork": 8, "spawn": 4}  # a spawned worker imports a torch of it
 
 
 def start_method() -> str:
-    """Never a fork server, which would hand our blocked signals on to the host's other processes."""
-    return "fork" if multiprocessing.get_start_method() == "fork" else "spawn"
+    """Linux forks unless the program asks for spawning.
+
+    Never a fork server, Python's default: each worker would get a copy of the data set's lists, and the server would
+    hand our blocked signals on to the host's other processes.
+    """
+    return "fork" if sys.platform == "linux" and multiprocessing.get_start_method() != "spawn" else "spawn"
 
 
 def default_workers(ranks_here: int) -> int:

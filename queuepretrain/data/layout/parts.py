@@ -5,12 +5,11 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import Literal
 
 from queuepretrain.errors import UserError
 
 Split = Literal["train", "val", "test"]
-Part = TypeVar("Part")
 
 SPLITS: tuple[Split, ...] = ("train", "val", "test")
 SPLIT_TITLES = {"train": "training", "val": "validation", "test": "test"}
@@ -180,11 +179,11 @@ def split_by_place(files: Sequence[str], root: str) -> dict[Split | None, list[s
     return {split: [local[file] for file in own] for split, own in parts.items()}
 
 
-def training_part(parts: Mapping[Split | None, Part]) -> Part | None:
+def training_part[Part](parts: Mapping[Split | None, Part]) -> Part | None:
     """What lies in no part is the training part, unless the set names one."""
     return parts["train"] if "train" in parts else parts.get(None)
 
 
-def validation_part(parts: Mapping[Split | None, Part]) -> Part | None:
+def validation_part[Part](parts: Mapping[Split | None, Part]) -> Part | None:
     """A test part serves only where there is no validation part."""
     return parts["val"] if "val" in parts else parts.get("test")

@@ -7,8 +7,8 @@ import numpy as np
 import onnx
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
-# x86 without VNNI adds pairs of products in 16 bits, which weights of the full 8 could overflow.
-WEIGHT_LEVELS = 63
+from queuepretrain.models.fast.int8 import WEIGHT_LEVELS
+
 LEVELS = 127
 CONSTANTS: dict[str, np.ndarray] = {
     "int8.last_axis": np.array([-1], np.int64),

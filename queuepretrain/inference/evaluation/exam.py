@@ -93,7 +93,10 @@ class Queries:
     def in_groups(self, groups: Groups) -> Groups:
         """Each group's queries. One with no readable image is left out."""
         places = np.cumsum(self.scored) - 1
-        found = {name: np.unique(self.of_row[places[rows[self.scored[rows]]]]) for name, rows in groups.items()}
+        found = {}
+        for name, rows in groups.items():
+            scored = rows[self.scored[rows]]  # nested any deeper, numpy's overloads keep mypy busy for many minutes
+            found[name] = np.unique(self.of_row[places[scored]])
         return {name: queries for name, queries in found.items() if len(queries)}
 
 

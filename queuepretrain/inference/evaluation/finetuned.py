@@ -87,7 +87,7 @@ class FinetunedExam:
         batches = batches_of(task, self.data, model.description, None, 0)
 
         def masks(query: int) -> tuple[np.ndarray, np.ndarray]:
-            batch = batches.of_validation([rows[query]])
+            batch = batches.of_validation([int(rows[query])])
             if batch["problems"]:
                 raise UserError(f"{batch['problems'][0]}, though it was read a moment ago")
             return batch["truths"][0], _predictions(model, batch)[0].numpy()

@@ -53,7 +53,7 @@ class ZeroShotExam:
         scored, image_ids = readable.numpy(), distinct(self.images)[1]
         vectors, truths = vectors[readable], torch.from_numpy(self.targets[scored])
         # A table may list an image once for each caption, and it must not be its own neighbour.
-        once = np.unique(image_ids[scored], return_index=True)[1]
+        once = np.unique(image_ids[scored], return_index=True)[1].tolist()
         scores = neighbour_scores(vectors[once], truths[once])
         scores |= {"images": int(scored.sum()), "skipped_images": self.skips.count}
         if not model.reads_text:

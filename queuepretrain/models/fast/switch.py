@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 from queuepretrain.models.fast import vit
+from queuepretrain.models.fast.int8 import Int8Weights
 from queuepretrain.models.fast.linear import ONEDNN_DTYPES, reroute_linear_layers
 from queuepretrain.models.fast.packed_layers import can_pack
 from queuepretrain.models.fast.prepared_weights import PreparedWeights
@@ -39,6 +40,8 @@ def prepare_for_training(network: nn.Module, device: torch.device) -> None:
 
 def inference_route(device: torch.device, dtype: torch.dtype) -> AbstractContextManager[Any]:
     """A context that can be entered many times."""
+    if dtype == torch.int8:  # asked for by name
+        return Int8Weights()
     if _is_on() and device.type == "cpu" and ONEDNN_DTYPES.get(dtype):
         return PreparedWeights(dtype)
     return nullcontext()

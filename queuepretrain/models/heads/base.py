@@ -1,7 +1,6 @@
 """What every fine-tuning model has: an image tower, a loss and predictions."""
 
 from collections.abc import Sequence
-from typing import Generic, TypeVar
 
 from torch import Tensor, nn
 
@@ -9,13 +8,13 @@ from queuepretrain.models.towers.image import ImageTower
 
 Sizes = Sequence[tuple[int, int]]  # the original images' widths and heights
 
-Targets = TypeVar("Targets")  # of a training batch
-Given = TypeVar("Given")  # what a prediction needs beside the pixels
-Prediction = TypeVar("Prediction")  # for one image
 
+class VisionModel[Targets, Given, Prediction](nn.Module):
+    """`forward` takes pixels from 0 to 255 and gives the dense outputs that `output_names` names.
 
-class VisionModel(nn.Module, Generic[Targets, Given, Prediction]):
-    """`forward` takes pixels from 0 to 255 and gives the dense outputs that `output_names` names."""
+    `Targets` are a training batch's, `Given` is what a prediction needs beside the pixels, and a `Prediction` is
+    one image's.
+    """
 
     output_names: tuple[str, ...] = ("logits",)
 

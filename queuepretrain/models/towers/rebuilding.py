@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from contextlib import nullcontext
-from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -11,12 +10,10 @@ from queuepretrain.errors import UserError
 from queuepretrain.models.description import Described
 from queuepretrain.models.folder import SkipRandomFills
 
-Description = TypeVar("Description", bound=Described)
-
 TOLERANCE = 1e-4  # of the largest output
 
 
-def check_rebuilds(
+def check_rebuilds[Description: Described](
     name: str,
     backbone: nn.Module,
     description: Description,

@@ -12,7 +12,6 @@ from queuepretrain.data.splits import Splits
 from queuepretrain.data.tokenizer import Tokenizer
 from queuepretrain.metrics.retrieval import retrieval_scores
 from queuepretrain.models.dual_encoder import DualEncoder
-from queuepretrain.models.hardware import choose_dtype
 from queuepretrain.runs.adapting.caching import open_cache
 from queuepretrain.runs.adapting.everyday import everyday_texts
 from queuepretrain.runs.adapting.features import TowerFeatures
@@ -46,10 +45,9 @@ class EncodedData:
             texts += val.texts
         everyday = everyday_texts(EVERYDAY_TEXTS if config.adapt.guard else 0)
         self.everyday_places = np.arange(len(everyday)) + len(texts)
-        dtype = choose_dtype(config.train.precision, encoder.image.device)
         self.sides = (
-            TowerFeatures(encoder.image, ImageReader(encoder.image, splits.skips), images, dtype),
-            TowerFeatures(encoder.text, TextReader(encoder.text, tokenizer), texts + everyday, dtype),
+            TowerFeatures(encoder.image, ImageReader(encoder.image, splits.skips), images, config.train),
+            TowerFeatures(encoder.text, TextReader(encoder.text, tokenizer), texts + everyday, config.train),
         )
 
     def encode(self, constant_sides: Sequence[str]) -> None:

@@ -8,7 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from queuepretrain.config.pretraining import TrainConfig
 from queuepretrain.data.pairs import taken
+from queuepretrain.models.hardware import choose_dtype, frozen_dtype
 from queuepretrain.models.running import Inference
 from queuepretrain.models.towers.tower import Tower
 from queuepretrain.progress import counting
@@ -23,8 +25,9 @@ ITEMS_MEASURED = 256
 class TowerFeatures:
     """It works without either file, by running the tower."""
 
-    def __init__(self, tower: Tower, reader: Reader, items: Sequence[Any], dtype: torch.dtype) -> None:
-        self.tower, self.reader, self.items, self.dtype = tower, reader, items, dtype
+    def __init__(self, tower: Tower, reader: Reader, items: Sequence[Any], loop: TrainConfig) -> None:
+        self.tower, self.reader, self.items = tower, reader, items
+        self.dtype, self.upper_dtype = frozen_dtype(loop, tower.device), choose_dtype(loop.precision, tower.device)
         trains = [any(weight.requires_grad for weight in layer) for layer in tower.layers()]
         self.frozen = [*trains, True].index(True) - 1  # blocks; -1 if the embeddings train too
         self.has_upper_blocks = tower.can_split and self.frozen > 0 and any(trains)
@@ -75,7 +78,7 @@ class TowerFeatures:
         features = torch.full((len(places), self.tower.width), torch.nan)
         known = self.outputs.has(taken(self.keys, places)) if self.outputs else np.zeros(len(places), bool)
         if self.outputs and known.any():
-            features[known] = torch.from_numpy(np.concatenate(self.outputs.get(taken(self.keys, places[known]))))
+            features[torch.from_numpy(known)] = torch.from_numpy(np.concatenate(self.outputs.get(taken(self.keys, places[known]))))
         missing = np.flatnonzero(~known)
         action = f"pooling {self.reader.name}" if self.states else f"encoding {self.reader.name}"
         with counting(action, len(missing), len(places)) as advance:
@@ -98,7 +101,7 @@ class TowerFeatures:
 
     def _computed(self, places: np.ndarray) -> Iterator[tuple[np.ndarray, Tensor]]:
         """Indices into `places`, and their pooled features on the CPU."""
-        inference = Inference(self.tower.device, self.dtype)
+        inference = Inference(self.tower.device, self.dtype if self.tower.is_frozen else self.upper_dtype)
         if self.states is None:
             for done, pooled in pooled_batches(self.tower, self.reader, taken(self.items, places), inference):
                 yield np.array(done), pooled

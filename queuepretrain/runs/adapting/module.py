@@ -49,6 +49,10 @@ class AdaptModule(PretrainModule):
     def description(self) -> DualEncoderDescription:
         return self.encoder.description.changed(temperature=self.temperature, bias=self.bias)
 
+    @property
+    def can_replay(self) -> bool:
+        return False  # its steps read the states from disk
+
     def begin(self, data: EncodedData) -> None:
         """Score the start, and fit the maps."""
         self.data, self._start = data, self._copies(self._changing)

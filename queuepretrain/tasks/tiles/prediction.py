@@ -1,7 +1,7 @@
 """One photo's prediction, from its tiles'. Only a batch of tiles is in memory at a time."""
 
 from collections.abc import Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,8 +17,6 @@ from queuepretrain.tasks.base import AnyTask, Size
 from queuepretrain.tasks.spatial import SpatialTask
 from queuepretrain.tasks.tiles.grid import Extent, Tile, check_tile_count, tiles_of
 
-Prediction = TypeVar("Prediction")
-
 
 def open_photo(source: ImageSource, extent: Extent) -> Image.Image:
     check_tile_count(upright_size(source), extent, source)
@@ -30,7 +28,7 @@ def tile_pixels(piece: Image.Image, size: Size) -> np.ndarray:
     return np.asarray(fitted(piece, size, WHOLE_PICTURE)).transpose(2, 0, 1)
 
 
-def predict_in_tiles(
+def predict_in_tiles[Prediction](
     task: AnyTask, network: VisionModel[Any, Any, Prediction], photo: Image.Image, extent: Extent, batch_size: int
 ) -> Prediction:
     assert isinstance(task, SpatialTask)

@@ -1,7 +1,8 @@
 """One optimiser for every run: it clips, skips non-finite steps, and gives each kind of parameter its own rule."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import torch
@@ -56,6 +57,16 @@ class TowerOptimizer(torch.optim.Optimizer):
         self.grad_norm = torch.zeros(())
         self.skipped = torch.zeros((), dtype=torch.bool)  # whether the last step was refused
 
+    @contextmanager
+    def at_rates(self, rates: Tensor) -> Iterator[None]:
+        """With each group's learning rate read from the device, since a CUDA graph would keep a number for good."""
+        groups = self.param_groups
+        self.param_groups = [group | {"lr": rate} for group, rate in zip(groups, rates, strict=True)]
+        try:
+            yield
+        finally:
+            self.param_groups = groups
+
     def step(self, closure: Callable[[], Any] | None = None) -> Any:  # type: ignore[override]
         loss = closure() if closure else None
         with torch.no_grad():
@@ -64,6 +75,8 @@ class TowerOptimizer(torch.optim.Optimizer):
 
     def _update(self) -> None:
         live = [[p for p in group["params"] if p.grad is not None] for group in self.param_groups]
+        if not any(live):  # a graph has taken this step
+            return
         tables = [p for group, ps in zip(self.param_groups, live, strict=True) if group["rule"] == "rows" for p in ps]
         rows = {p: _sum_repeated_rows(p.grad) if p.grad.is_sparse else _every_row(p.grad) for p in tables}
         grads = [rows[p].grad if p in rows else p.grad for members in live for p in members]
@@ -112,7 +125,7 @@ class TowerOptimizer(torch.optim.Optimizer):
         square = state["square"][ids].lerp_(grad.square().mean(1)[rows.owner], taken * (1 - BETAS[1]))
         state["count"][ids], state["square"][ids] = count, square  # repeats write the same value
         size = (square / (1 - BETAS[1] ** count.clamp(min=1))).sqrt_().add_(EPSILON)
-        table.index_add_(0, ids, grad.div_(size[:, None]), alpha=-group["lr"])
+        table.index_add_(0, ids, grad.div_(size[:, None]).mul_(-group["lr"]))
 
 
 def _every_row(grad: Tensor) -> Rows:

@@ -68,10 +68,10 @@ class PairDataModule(CountingDataModule):
         batches = self.train if keep_pixels else self._train_batches(self._cache(self.splits.train.images, keep=False))
         return self.counted_loader(batches.of_one_side, batches.plan_one_side(side, items, ITEMS_AT_ONCE[side]))
 
-    def batch_maker(self, readable: np.ndarray | None = None) -> Callable[..., Batch]:
+    def batch_maker(self, readable: np.ndarray | None = None, few_shapes: bool = False) -> Callable[..., Batch]:
         """With `readable`, a flag for each image, the batches hold no pixels."""
         loop, train = self.config.train, self._train_batches(self.train.pixels, readable)
-        pairs = partial(train.of_step, chunk_size=loop.chunk_size, few_shapes=loop.compile)
+        pairs = partial(train.of_step, chunk_size=loop.chunk_size, few_shapes=few_shapes or loop.compile)
         if self.uncaptioned:
             pairs = partial(with_uncaptioned, pairs, self.uncaptioned, self.splits.batch_shares(loop.batch_size))
         if self.links is None:

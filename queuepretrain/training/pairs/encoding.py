@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 import numpy as np
 import torch
@@ -14,8 +14,6 @@ from queuepretrain.models.coca.model import CoCa
 from queuepretrain.models.dual_encoder import DualEncoder
 from queuepretrain.models.towers.tower import Tower
 from queuepretrain.training.terms.term import Features
-
-Output = TypeVar("Output")
 
 
 class KnownFeatures(Protocol):
@@ -84,7 +82,7 @@ def encode(
     return Features(images[:count], texts, batch["ids"], linked=linked, uncaptioned=alone)
 
 
-def _in_chunks(network: Callable[..., Output], chunks: Sequence[Sequence[Tensor]]) -> list[Output]:
+def _in_chunks[Output](network: Callable[..., Output], chunks: Sequence[Sequence[Tensor]]) -> list[Output]:
     """Several chunks are gradient caching: each is encoded again, with its random state, in the backward pass."""
     if len(chunks) == 1 or not torch.is_grad_enabled():
         return [network(*chunk) for chunk in chunks]

@@ -12,7 +12,7 @@ from queuepretrain.data.batching.pairs import Batch
 from queuepretrain.errors import TrainingDivergedError, UserError
 from queuepretrain.models.description import DualEncoderDescription
 from queuepretrain.models.dual_encoder import DualEncoder
-from queuepretrain.objectives.pair_loss import AnyPairLoss, PairLoss
+from queuepretrain.objectives.pair_loss import AnyPairLoss, Figures, PairLoss
 from queuepretrain.training.data_module import TrainingLoader
 from queuepretrain.training.module import Task
 from queuepretrain.training.optim.optimizer import Group, parameter_groups
@@ -131,19 +131,19 @@ class PretrainModule(Task):
 
     def compile_towers(self) -> None:
         # A CUDA graph owns one set of activations, and gradient caching needs the tower several times a step.
-        graphs = self.device.type == "cuda" and not self.config.train.chunk_size
+        graphs = self.device.type == "cuda" and not self.config.train.chunk_size and not self.replays
         for tower in (self.encoder.image, self.encoder.text):
             tower.compile_blocks(mode="reduce-overhead" if graphs else None)
 
     def _prepare_for(self, loader: Any) -> Sample:
         if not (isinstance(loader, TrainingLoader) and isinstance(loader.data, PairDataModule)):
-            return LoaderSample(self.encoder, loader)
+            return LoaderSample(self.config, self.encoder, loader)
         for term in self.each_term:
             term.prepare(loader.data.splits)
         sample = IndexedSample(self.config, self.encoder, loader.data)
         self._known = self.known_features(sample)
-        if "image" in self._known:
-            loader.make_batch = loader.data.batch_maker(self._known["image"].readable)
+        readable = self._known["image"].readable if "image" in self._known else None
+        loader.make_batch = loader.data.batch_maker(readable, self.replays)
         return sample
 
     @property
@@ -163,9 +163,21 @@ class PretrainModule(Task):
         if self.config.train.compile:
             torch.compiler.cudagraph_mark_step_begin()
 
-    def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
+    @property
+    def can_replay(self) -> bool:
+        loop = self.config.train
+        return super().can_replay and not (loop.chunk_size or loop.memory_gb)
+
+    @property
+    def runs_only_our_code(self) -> bool:
+        return super().runs_only_our_code and not (self.config.own.loss or self.config.own.augment)
+
+    def completed(self, batch: Batch) -> Batch:
         for term in self.each_term:
             batch = batch | term.additions(batch)
+        return batch
+
+    def loss_of(self, batch: Batch) -> Figures:
         pixels = augmented(all_pixels(batch), self.config.image, self.augment, batch.get("views"))
         keys, chunk_size = None, self.config.train.chunk_size
         if self.averaged:
@@ -174,13 +186,12 @@ class PretrainModule(Task):
                 keys = encode(self.averaged, pixels, batch, self._known, chunk_size)[:2]
         features = encode(self.encoder, pixels, batch, self._known, chunk_size)._replace(keys=keys)
         losses: dict[str, Tensor] = {}
+        figures: Figures = {}
         for term in self.each_term:
-            weighted, figures = term(self.encoder, features, batch)
+            weighted, own_figures = term(self.encoder, features, batch)
             losses |= weighted
-            self.record(**figures)
-        loss = cast(Tensor, sum(losses.values()))
-        self.record(loss=loss)
-        return loss
+            figures |= own_figures
+        return figures | {"loss": cast(Tensor, sum(losses.values()))}
 
     def _follow_encoder(self, averaged: DualEncoder) -> None:
         current: list[Tensor] = [*self.encoder.image.parameters(), *self.encoder.text.parameters()]

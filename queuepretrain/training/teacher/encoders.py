@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -20,35 +20,26 @@ from queuepretrain.training.teacher.views import StoredViews
 
 MOST_ENLARGEMENT = 2.0  # of a picture that is about to be cropped
 
-Rows = dict[str, np.ndarray]  # by file, [items, rows an item, width]
-
-
-class Layout(NamedTuple):
-    """Of one file."""
-
-    mark: str
-    width: int
-    dtype: type
-    rows: int = 1  # for each item
-
-    @property
-    def item_bytes(self) -> int:
-        return self.rows * self.width * np.dtype(self.dtype).itemsize
-
 
 class WholeItems:
     """Texts, or images as the teacher's own library would prepare them."""
 
+    rows_an_item = 1
+
     def __init__(self, side: str, tower: Tower, reader: Reader, dtype: torch.dtype) -> None:
         self.side, self.tower, self.reader, self.inference = side, tower, reader, Inference(tower.device, dtype)
-        self.layouts = {side: Layout(pooled_mark(tower, reader, dtype), tower.width, np.float32)}
+        self.mark = pooled_mark(tower, reader, dtype)
         self.states: States | None = None
+
+    @property
+    def item_bytes(self) -> int:
+        return 4 * self.rows_an_item * self.tower.width
 
     def look_for_states(self, folder: Path) -> None:
         """A model that was adapted to these items left the states under its trained blocks."""
         self.states = States.highest_stored(folder, self.tower, self.reader, self.inference.dtype)
 
-    def encode(self, items: Sequence[Any], keys: Sequence[bytes]) -> Iterator[tuple[list[int], Rows]]:
+    def encode(self, items: Sequence[Any], keys: Sequence[bytes]) -> Iterator[tuple[list[int], np.ndarray]]:
         """Places in `items`, and their rows."""
         has_states = self.states.file.has(keys) if self.states else np.zeros(len(keys), bool)
         stored, rest = np.flatnonzero(has_states), np.flatnonzero(~has_states)
@@ -57,9 +48,9 @@ class WholeItems:
             assert self.states
             with self.inference():
                 pooled = self.states.pooled(self.tower, taken(keys, places))
-            yield places.tolist(), {self.side: pooled.float().cpu().numpy()}
+            yield places.tolist(), pooled.float().cpu().numpy()
         for done, pooled in pooled_batches(self.tower, self.reader, taken(items, rest), self.inference):
-            yield rest[done].tolist(), {self.side: pooled.numpy()}
+            yield rest[done].tolist(), pooled.numpy()
 
 
 class ViewedImages(WholeItems):
@@ -79,15 +70,14 @@ class ViewedImages(WholeItems):
         reader.preprocessing, reader.passes = student.preprocessing, reader.passes * views.number
         reader.facts = (reader.facts, student.preprocessing.model_dump_json(), tuple(views))
         super().__init__("image", tower, reader, dtype)
-        self.views = views
-        self.layouts["image"] = self.layouts["image"]._replace(rows=views.number)
+        self.views, self.rows_an_item = views, views.number
 
-    def encode(self, items: Sequence[Any], keys: Sequence[bytes]) -> Iterator[tuple[list[int], Rows]]:
+    def encode(self, items: Sequence[Any], keys: Sequence[bytes]) -> Iterator[tuple[list[int], np.ndarray]]:
         for places, (pixels,), _ in self.reader.batches(items):
             viewed = self._viewed(pixels.to(self.tower.device), [keys[place] for place in places])
             with self.inference():
                 pooled = self.tower.pooled(viewed).float()
-            yield places, {"image": pooled.reshape(len(places), -1).cpu().numpy()}
+            yield places, pooled.reshape(len(places), -1).cpu().numpy()
 
     def _viewed(self, pixels: Tensor, keys: Sequence[bytes]) -> Tensor:
         """[n * views, channels, height, width], with an image's views together."""

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pytorch_lightning as pl
 import torch
 from torch import nn
@@ -14,7 +15,7 @@ from queuepretrain.config.pretraining import PretrainConfig
 from queuepretrain.data.batching.keys import NO_KEY
 from queuepretrain.errors import UserError
 from queuepretrain.models.dual_encoder import DualEncoder
-from queuepretrain.models.hardware import choose_dtype, return_free_memory
+from queuepretrain.models.hardware import frozen_dtype, return_free_memory
 from queuepretrain.models.towers.image import ImageTower
 from queuepretrain.progress import counting
 from queuepretrain.training.frozen.cache import OVERHEAD, FeatureFile, Room, cache_room, make_room, network_mark
@@ -44,7 +45,7 @@ def _lessons(config: PretrainConfig, student: ImageTower, data: PairDataModule, 
     with torch.random.fork_rng([]):  # how a model is built must not change what the run draws next
         teacher = load_teacher(config.teacher, device)
     views = StoredViews.of(config)
-    sides = _sides(teacher, student, data, choose_dtype(config.train.precision, device), views)
+    sides = _sides(teacher, student, data, frozen_dtype(config.train, device), views)
 
     batches = trainer.max_steps * trainer.accumulate_grad_batches * trainer.world_size
     syllabus, room = Syllabus(data, batches if batches > 0 else None), cache_room(config.cache)
@@ -86,11 +87,10 @@ def _sides(
 class _Pass:
     def __init__(self, sides: Sequence[WholeItems], folder: Path, syllabus: Syllabus) -> None:
         self.sides, self.syllabus = sides, syllabus
-        layouts = {name: layout for side in sides for name, layout in side.layouts.items()}
-        self.files = {name: FeatureFile(folder, one.mark, one.width, one.dtype) for name, one in layouts.items()}
+        self.files = {side.side: FeatureFile(folder, side.mark, side.tower.width, np.float32) for side in sides}
 
     def make_room(self, room: Room) -> None:
-        each = [OVERHEAD * sum(layout.item_bytes for layout in side.layouts.values()) for side in self.sides]
+        each = [OVERHEAD * side.item_bytes for side in self.sides]
         needed = sum(size * count for size, count in zip(each, self.syllabus.counts, strict=False))
         if needed > room.budget:
             raise UserError(
@@ -121,15 +121,14 @@ class _Pass:
         """By key. An image that cannot be opened is left to the loader, which names it."""
         by_key = {side.reader.key(item): item for item in items}
         by_key.pop(NO_KEY, None)
-        has = [self.files[name].has(by_key) for name in side.layouts]
-        return {key: item for (key, item), *found in zip(by_key.items(), *has, strict=True) if not all(found)}
+        has = self.files[side.side].has(by_key)
+        return {key: item for (key, item), found in zip(by_key.items(), has, strict=True) if not found}
 
     def _encode(self, side: WholeItems, items: Sequence[Any], advance: Callable[[int], None]) -> int:
         missing, done = self._missing(side, items), 0
         keys = list(missing)
-        for places, made in side.encode(list(missing.values()), keys):
-            for name, rows in made.items():
-                self.files[name].put([keys[place] for place in places], rows)
+        for places, rows in side.encode(list(missing.values()), keys):
+            self.files[side.side].put([keys[place] for place in places], rows)
             advance(len(places))
             done += len(places)
         return done
