@@ -113,10 +113,14 @@ class Tokenizer:
         return TextBatch(torch.from_numpy(tokens), torch.from_numpy(mask), torch.from_numpy(places))
 
     def batches(self, texts: Sequence[str], tokens: int) -> Iterator[tuple[list[int], TextBatch]]:
-        """Places in `texts`, and about `tokens` tokens. Texts of like length go together, so that little is padding."""
+        """Places in `texts`, and about `tokens` tokens. Texts of like length go together, so that little is padding.
+
+        Those of one length are in order, so that a causal tower can share their starts.
+        """
         for start in range(0, len(texts), TEXTS_AT_ONCE):
             encoded = self.encode(texts[start : start + TEXTS_AT_ONCE])
-            order, done = sorted(range(len(encoded)), key=lambda place: -len(encoded[place])), 0
+            done = 0
+            order = sorted(range(len(encoded)), key=lambda place: (-len(encoded[place]), encoded[place]))
             while done < len(order):
                 length = self.pad_to or len(encoded[order[done]])
                 places = order[done : done + max(1, tokens // length)]

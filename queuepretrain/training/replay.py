@@ -81,12 +81,13 @@ class Replay:
             torch.cuda.CUDAGraph(),
             self.optimizer,
         )
+        device = self._rates.device.type
         # The loader's thread pins memory meanwhile, which the default mode forbids.
         with torch.cuda.graph(graph, self._pool, capture_error_mode="thread_local"):
             # A cached half-precision weight would outlive the recording.
-            with torch.autocast("cuda", enabled=torch.is_autocast_enabled("cuda"), cache_enabled=False):
+            with torch.autocast(device, enabled=torch.is_autocast_enabled(device), cache_enabled=False):
                 figures = self.loss_of(batch)
-            with torch.autocast("cuda", enabled=False), optimizer.at_rates(self._rates):
+            with torch.autocast(device, enabled=False), optimizer.at_rates(self._rates):
                 self.scaler.scale(figures["loss"]).backward()
                 self.scaler.step(optimizer)
                 self.scaler.update()

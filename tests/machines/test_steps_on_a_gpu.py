@@ -8,6 +8,7 @@ from functools import cache, partial
 from pathlib import Path
 from typing import get_args
 
+import cpu_graphs
 import pytest
 import pytorch_lightning as pl
 import torch
@@ -103,6 +104,31 @@ def test_a_step_stays_on_the_gpu_and_never_waits_for_it(checks, cases, name):
             cases[1][name] | checks.CROPS | {"train.accelerator": "cpu"},
             pl.callbacks.LambdaCallback(on_train_batch_start=fake_steps),
         )
+
+
+def with_and_without_graphs(checks, cases, settings):
+    """The runs' losses and traces."""
+    settings = settings | checks.CROPS | {"train.accelerator": "cpu", "train.precision": "fp32", "train.steps": 10}
+    eager = checks.Trace()
+    plain, graphed = cases.train(settings, eager), checks.Trace(eager.start)
+    turn_on = pl.callbacks.LambdaCallback(on_fit_start=lambda _, module: setattr(module, "replays", True))
+    run = cases.train(settings, [graphed, turn_on])
+    return (checks.logged(plain, "loss"), checks.logged(run, "loss")), (eager, graphed)
+
+
+@pytest.mark.parametrize("name", ["contrastive", "muon", "coca", "clicks", "teacher", *get_args(TaskName)])
+def test_replayed_steps_are_the_plain_ones(checks, cases, name, monkeypatch):
+    """With simulated graphs. What a step left to Python, such as its learning rate, would stay as it was recorded."""
+    cpu_graphs.install(monkeypatch)
+    losses, (eager, graphed) = with_and_without_graphs(checks, cases[0], cases[1][name])
+    assert (eager.replayed_steps, graphed.replayed_steps >= 3) == (0, True)
+    assert checks.error_of(*losses) < 1e-3
+    assert checks.error_of(graphed.update, eager.update) < 0.02
+
+
+def test_a_step_that_fills_half_of_the_card_is_not_replayed(checks, cases, monkeypatch):
+    cpu_graphs.install(monkeypatch, free_bytes=2**29)
+    assert with_and_without_graphs(checks, cases[0], cases[1]["contrastive"])[1][1].replayed_steps == 0
 
 
 def test_the_gpu_checks_cover_every_objective_and_task(cases):

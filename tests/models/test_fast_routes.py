@@ -37,3 +37,27 @@ def test_a_loaded_model_gives_the_plain_vectors(trained, scenes, monkeypatch):
     assert not qp.load(trained).image_tower.takes_shortcut
     plain = qp.embed(trained, scenes / "val.csv")
     torch.testing.assert_close([fast["image"], fast["text"]], [plain["image"], plain["text"]], atol=1e-5, rtol=0)
+
+
+def test_texts_that_start_alike_share_those_tokens_and_keep_their_vectors(published, monkeypatch):
+    texts = [
+        "a red square",
+        "a red circle",
+        "a red circle on grey",
+        "a red",
+        "a blue circle",
+        "x",
+        "",
+        "the red circle",
+    ]
+    model, rows = qp.load(published / "open_clip_clip", "cpu"), []
+    layer = model.text_tower.backbone.encoder.layers[0].mlp
+    layer.register_forward_pre_hook(lambda _, inputs: rows.append(len(inputs[0])))
+    shared = model.encode_texts(texts)
+    with model.inference():
+        unsorted = model.text_tower(*model.tokenizer(texts))
+    starts = {tuple(ids[: end + 1]) for ids in model.tokenizer.encode(texts) for end in range(len(ids))}
+    assert len(starts) <= rows[0] < sum(map(len, model.tokenizer.encode(texts))) - len(texts)
+    monkeypatch.setenv(PLAIN_VARIABLE, "1")
+    plain = qp.load(published / "open_clip_clip", "cpu").encode_texts(texts)
+    torch.testing.assert_close([shared, unsorted], [plain, plain], atol=1e-5, rtol=0)

@@ -102,9 +102,11 @@ def test_loss_scaling_is_undone(muon):
     torch.testing.assert_close(optimizer.grad_norm, plain_optimizer.grad_norm)
 
 
+@pytest.mark.parametrize("is_cpu", [True, False], ids=["cpu", "gpu's route"])
 @pytest.mark.parametrize("shape", [(48, 16), (16, 48)])
-def test_muon_steps_along_the_orthogonalised_momentum(shape):
+def test_muon_steps_along_the_orthogonalised_momentum(shape, is_cpu, monkeypatch):
     """Also between renewals of its whitening matrix. The gradients' own singular values span a factor of ten."""
+    monkeypatch.setattr(torch.Tensor, "is_cpu", is_cpu)
     layer = nn.Linear(*shape[::-1], bias=False)
     optimizer = TowerOptimizer(parameter_groups(layer, layer.parameters(), 0.01, 0.0, muon=True), clip=1e9)
     left, _, right = torch.linalg.svd(torch.randn(shape), full_matrices=False)
@@ -116,10 +118,20 @@ def test_muon_steps_along_the_orthogonalised_momentum(shape):
         optimizer.step()
         update = before - layer.weight.detach()
         sizes = torch.linalg.svdvals(update)
-        assert sizes.max() / sizes.min() < 1.6
+        assert sizes.max() / sizes.min() < (1.6 if is_cpu else 1.8)  # five iterations leave them from 0.68 to 1.2
         assert torch.cosine_similarity(update.flatten(), (left @ right).flatten(), 0) > 0.98
         assert update.square().mean().sqrt() == pytest.approx(0.01 * 0.6, rel=0.01)
     torch.testing.assert_close(optimizer.state[layer.weight]["momentum"][0], momentum)
+
+
+def test_muon_goes_on_when_a_run_moves_between_a_gpu_and_a_cpu(monkeypatch):
+    network, optimizer = network_and_optimizer(muon=True)
+    for is_cpu, factor in [(False, 1)] * 6 + [(False, torch.nan), (True, 1), (False, 1)]:
+        monkeypatch.setattr(torch.Tensor, "is_cpu", is_cpu)
+        before = network[1].weight.detach().clone()
+        step(network, optimizer, factor)
+        moved = (network[1].weight - before).square().mean().sqrt().item()
+        assert moved == pytest.approx(0.01 * 0.6 if factor == 1 else 0, rel=0.05)
 
 
 def test_the_schedule_rises_then_falls_and_wastes_no_step():

@@ -62,7 +62,7 @@ class Cases:
             "momentum, in chunks": micro | {"queue.method": "momentum", "train.chunk_size": 8},
             "frozen, checkpointed": micro | {"image.freeze": "all", "train.checkpoint_activations": True},
             "coca": micro | {"preset": "coca_micro"},
-            "clicks": micro | {"preset": "clicks_micro", "data.train": log},
+            "clicks": micro | {"preset": "clicks_micro", "data.train": log, "queue.size": 32},
             "adapt": {"preset": "adapt", "init": self.encoder, "adapt.blocks": 1, **self.data, **SHORT},
             "teacher": taught,
             # A teacher's crops follow from the images, so they are the same on every device.

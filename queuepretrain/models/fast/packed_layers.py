@@ -47,6 +47,15 @@ class Packing(NamedTuple):
             return cls(mask, places, places, readable)
         return cls(mask, mask.flatten().cumsum(0) - 1, places, readable)
 
+    def sharing_starts(self, tokens: Tensor) -> "Packing":
+        """For causal layers, in which a text that starts as the one above it does has that one's states so far."""
+        is_copy = torch.zeros_like(self.mask)
+        is_copy[1:] = ((tokens[1:] == tokens[:-1]) & self.mask[:-1]).cumprod(1)
+        is_own = self.mask & ~is_copy
+        numbers = is_own.flatten().cumsum(0).view_as(is_own) - 1
+        slots = (numbers * is_own).cummax(0).values  # the nearest above that is its text's own
+        return self._replace(slots=slots.flatten(), places=is_own.flatten().nonzero()[:, 0])
+
     def positions(self) -> Tensor:
         """[T]: each token's place in its text."""
         return self.flat(torch.arange(self.mask.shape[1], device=self.mask.device).expand_as(self.mask))

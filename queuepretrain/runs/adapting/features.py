@@ -78,7 +78,9 @@ class TowerFeatures:
         features = torch.full((len(places), self.tower.width), torch.nan)
         known = self.outputs.has(taken(self.keys, places)) if self.outputs else np.zeros(len(places), bool)
         if self.outputs and known.any():
-            features[torch.from_numpy(known)] = torch.from_numpy(np.concatenate(self.outputs.get(taken(self.keys, places[known]))))
+            features[torch.from_numpy(known)] = torch.from_numpy(
+                np.concatenate(self.outputs.get(taken(self.keys, places[known])))
+            )
         missing = np.flatnonzero(~known)
         action = f"pooling {self.reader.name}" if self.states else f"encoding {self.reader.name}"
         with counting(action, len(missing), len(places)) as advance:

@@ -137,7 +137,7 @@ class PretrainModule(Task):
 
     def _prepare_for(self, loader: Any) -> Sample:
         if not (isinstance(loader, TrainingLoader) and isinstance(loader.data, PairDataModule)):
-            return LoaderSample(self.config, self.encoder, loader)
+            return LoaderSample(self.encoder, loader)
         for term in self.each_term:
             term.prepare(loader.data.splits)
         sample = IndexedSample(self.config, self.encoder, loader.data)

@@ -11,7 +11,7 @@ from torch import Tensor
 from queuepretrain.config.pretraining import PretrainConfig
 from queuepretrain.data.batching.pairs import Batch
 from queuepretrain.models.dual_encoder import DualEncoder
-from queuepretrain.models.hardware import active_dtype, choose_dtype
+from queuepretrain.models.hardware import active_dtype
 from queuepretrain.models.running import Inference
 from queuepretrain.models.towers.random_start import fit_patch_embedding
 from queuepretrain.models.towers.tower import Tower
@@ -111,7 +111,7 @@ class IndexedSample:
         """[items, width] for sorted indices; NaN for an unreadable image. `again`: the pixels will be read again."""
         tower = self.encoder.tower(side)
         features = torch.full((len(items), tower.width), torch.nan, device=tower.device)
-        pool = _Pooler(tower, self.config)
+        pool = _Pooler(tower)
         for batch in self.data.one_side(side, items.tolist(), again):
             if batch["indices"]:
                 features[np.searchsorted(items, batch["indices"])] = pool(*batch["inputs"])
@@ -121,8 +121,8 @@ class IndexedSample:
 class LoaderSample:
     """From the first batches of any loader."""
 
-    def __init__(self, config: PretrainConfig, encoder: DualEncoder, loader: Iterable[Batch]) -> None:
-        self.config, self.encoder, self.loader = config, encoder, loader
+    def __init__(self, encoder: DualEncoder, loader: Iterable[Batch]) -> None:
+        self.encoder, self.loader = encoder, loader
 
     def _batches(self, pairs: int) -> Iterator[Batch]:
         for batch in self.loader:
@@ -138,7 +138,7 @@ class LoaderSample:
         if count < MIN_CLOSED_FORM_PAIRS:
             return None
         images, texts = [], []
-        pool_images, pool_texts = _Pooler(self.encoder.image, self.config), _Pooler(self.encoder.text, self.config)
+        pool_images, pool_texts = _Pooler(self.encoder.image), _Pooler(self.encoder.text)
         for batch in self._batches(count):
             images.append(pool_images(batch["pixels"]).cpu())
             texts += [pool_texts(*chunk).cpu() for chunk in batch["texts"]]
@@ -148,10 +148,8 @@ class LoaderSample:
 class _Pooler:
     """A tower's pooled features as inference would give them, in the midst of training."""
 
-    def __init__(self, tower: Tower, config: PretrainConfig) -> None:
-        # Otherwise the Trainer's precision, which a user's own may set apart from the config's.
-        dtype = choose_dtype("int8", tower.device) if config.train.frozen_int8 else active_dtype(tower.device.type)
-        self.tower, self.inference = tower, Inference(tower.device, dtype)
+    def __init__(self, tower: Tower) -> None:
+        self.tower, self.inference = tower, Inference(tower.device, active_dtype(tower.device.type))
 
     def __call__(self, *inputs: Tensor) -> Tensor:
         self.tower.eval()

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from tools.benchmarks.peers import peer
 from tools.benchmarks.shared.arguments import benchmark_parser
-from tools.benchmarks.shared.contenders import FASTEST, SHORT_RUN_STEPS, train_ours, train_peer, tuned
+from tools.benchmarks.shared.contenders import FASTEST, short_run_steps, train_ours, train_peer, tuned
 from tools.benchmarks.shared.measure import print_table, spread
 from tools.benchmarks.shared.tracks import TRACKS, read_pairs, write_sample
 
@@ -23,7 +23,7 @@ FUSED = "--fused-caption-loss --caption-loss-compute-dtype model --caption-loss-
 
 
 def training(options: argparse.Namespace) -> None:
-    track, steps = replace(TRACKS[options.track], decoder=DECODERS[options.track]), SHORT_RUN_STEPS[options.track]
+    track, steps = replace(TRACKS[options.track], decoder=DECODERS[options.track]), short_run_steps(options.track)
     everything = options.data / "train.csv"
     sample = write_sample(options.work / "sample.csv", read_pairs(everything), steps)
     common = f"objective=coca caption.queries=16 train.steps={steps} train.optimizer=adamw train.closed_form_pairs=0"

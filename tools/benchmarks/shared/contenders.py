@@ -19,7 +19,12 @@ MUON = "--opt timm/muon --opt-kwargs adjust_lr_fn=match_rms_adamw --opt-fallback
 GRAPHS = "--torchcompile --torchcompile-mode reduce-overhead --text-pad-multiple 16"
 BEST_RECALL = {"scratch": f"--lr 2e-3 {MUON}", "pretrained": f"--lr 1e-4 {ADAMW}"}
 FASTEST = {"scratch": f"--lr 2.5e-4 {ADAMW}", "pretrained": f"--lr 1e-4 {ADAMW}"}
-SHORT_RUN_STEPS = {"scratch": 50, "pretrained": 15}
+
+
+def short_run_steps(track: str) -> int:
+    """A GPU takes what one pass over the track's table allows."""
+    on_cpu, on_gpu = {"scratch": (50, 240), "pretrained": (15, 180)}[track]
+    return on_cpu if this_machine().device == "cpu" else on_gpu
 
 
 def tuned(flags: str) -> peer.Recipe:

@@ -20,8 +20,8 @@ from tools.benchmarks.shared.arguments import add_scorer, benchmark_parser
 from tools.benchmarks.shared.contenders import (
     BEST_RECALL,
     FASTEST,
-    SHORT_RUN_STEPS,
     recall_of,
+    short_run_steps,
     train_ours,
     train_peer,
     tuned,
@@ -86,7 +86,7 @@ def quality(options: argparse.Namespace) -> None:
 
 def throughput(options: argparse.Namespace) -> None:
     """Both run one pass over a sample, so both decode every image."""
-    track, steps = TRACKS[options.track], SHORT_RUN_STEPS[options.track]
+    track, steps = TRACKS[options.track], short_run_steps(options.track)
     pairs = read_pairs(track_tables(track, options.data, options.work, tuning=False)[0])
     table = write_sample(options.work / "sample.csv", pairs, steps)
     contenders: dict = {

@@ -1,0 +1,79 @@
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional
+
+import queuepretrain as qp
+from queuepretrain.models.fast.int8 import Int8Weights
+from queuepretrain.models.hardware import choose_dtype
+
+pytestmark = pytest.mark.skipif(not torch.cpu._is_avx2_supported(), reason="int8 needs an x86 CPU")
+
+
+@torch.no_grad()
+def in_int8(layer, tokens, mode=None):
+    with mode or Int8Weights():
+        return layer(tokens)
+
+
+@pytest.mark.parametrize("tokens", ["normal", "after GELU", "constant", "zero", "far from zero"])
+def test_a_layer_is_near_the_exact_one(tokens):
+    layer, normal = nn.Linear(256, 48), torch.randn(3, 5, 256)
+    kinds = {"after GELU": functional.gelu(normal), "constant": normal * 0 + 3, "zero": normal * 0}
+    tokens = (kinds | {"normal": normal, "far from zero": normal + 50})[tokens]
+    assert (in_int8(layer, tokens) - layer(tokens)).norm() < 0.02 * layer(tokens).norm()
+
+
+def test_the_largest_products_do_not_overflow():
+    layer, tokens = nn.Linear(512, 8), functional.pad(torch.ones(2, 511), (0, 1))
+    nn.init.ones_(layer.weight)
+    torch.testing.assert_close(in_int8(layer, tokens), layer(tokens))
+
+
+def test_a_token_does_not_depend_on_its_batch_and_nan_stays_nan():
+    layer, tokens = nn.Linear(64, 16), torch.randn(4, 64) * torch.tensor([1, 1e4, torch.nan, 1])[:, None]
+    together = in_int8(layer, tokens)
+    torch.testing.assert_close(together[:1], in_int8(layer, tokens[:1]))
+    assert together.isfinite().all(1).tolist() == [True, True, False, True]
+
+
+def test_a_changed_weight_is_quantised_again():
+    layer, tokens, mode = nn.Linear(64, 16), torch.randn(4, 64), Int8Weights()
+    in_int8(layer, tokens, mode)
+    nn.init.normal_(layer.weight)
+    assert torch.equal(in_int8(layer, tokens, mode), in_int8(layer, tokens))
+
+
+def test_embed_gives_nearly_the_same_vectors(trained, scenes):
+    exact, rounded = (qp.embed(trained, scenes / "val.csv", precision=name) for name in ("fp32", "int8"))
+    for side in ("image", "text"):
+        assert 0.995 < (exact[side] * rounded[side]).sum(1).min() < 1 - 1e-6
+
+
+def test_heads_and_captioners_take_it(finetuned, coca, scenes, cli):
+    run, val = finetuned("classification")
+    exact, rounded = (qp.evaluate(run, val, precision=name)["accuracy"] for name in ("fp32", "int8"))
+    assert rounded == pytest.approx(exact, abs=0.06)
+    code, out, _ = cli("predict", coca.path, scenes / "val/00000.png", "--precision", "int8")
+    assert code == 0
+    assert " on " in out
+
+
+def test_a_gpu_refuses_it():
+    with pytest.raises(qp.UserError, match=r"int8 needs an x86 CPU.*cuda"):
+        choose_dtype("int8", torch.device("cuda"))
+
+
+@pytest.mark.parametrize("kind", ["teacher", "adapt"])
+def test_frozen_passes_in_int8_train_alike_and_are_cached_apart(small, trained, tmp_path, kind):
+    loop = {key: value for key, value in small.items() if key.startswith(("data.", "train."))}
+    settings = {
+        "teacher": small | {"preset": "micro", "teacher.model": trained.path},
+        "adapt": loop | {"preset": "adapt", "init": trained, "adapt.blocks": 1},
+    }[kind]
+    losses = []
+    for int8 in (False, True):
+        run = qp.pretrain(**settings | {"train.frozen_int8": int8}, out=tmp_path / str(int8))
+        losses.append([line["train/loss"] for line in run.history() if "train/loss" in line][-1])
+    assert losses[1] == pytest.approx(losses[0], rel=0.05)
+    assert losses[1] != pytest.approx(losses[0], rel=1e-6)
