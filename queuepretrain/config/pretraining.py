@@ -151,7 +151,7 @@ class TrainConfig(LoopConfig):
     compile: Open[bool] = False
     """Run the towers through `torch.compile`, with CUDA graphs on a GPU."""
     frozen_int8: Open[bool] = False
-    """On a CPU, run a teacher, frozen blocks and the closed-form start in 8 bits: faster, and slightly less exact."""
+    """On an x86 CPU, run a teacher and `adapt`'s frozen blocks in 8 bits: faster, and slightly less exact."""
     closed_form_pairs: Open[int] = Field(default=8192, ge=0)
     """With two pretrained towers, fit both projections on this many pairs before step 1. 0 turns it off."""
 

@@ -26,6 +26,20 @@ if TYPE_CHECKING:
     from queuepretrain.models.towers.text import TextTower
 
 TOKENS_A_BATCH = {"cpu": 2**10, "cuda": 2**14}
+ORDINARY_TEXTS = (  # fixed, so that a vector never depends on what was embedded before it
+    "lamp",
+    "an old wooden chair",
+    "a photo of a horse",
+    "Blue Cotton Jacket, Size 12",
+    "a woman with a green umbrella",
+    "two birds sitting near a window",
+    "A farmer is walking by the yellow truck in a field.",
+    "The kitchen has a table, four plates and a bowl of fruit.",
+    "a drawing of a small boat and a bridge in the city",
+    "People wait for the train at night",
+    "close-up of a metal watch with a leather strap",
+    "A cat is sleeping on the sofa while it rains outside.",
+)
 
 
 class Embedder(LoadedModel):
@@ -57,7 +71,10 @@ class Embedder(LoadedModel):
         from queuepretrain.models.towers.clip_text import restored_text_tower
 
         description = self.description.text
-        return self.folder.restore(lambda: restored_text_tower(description, self.dim), "text.").to(self.device)
+        tower = self.folder.restore(lambda: restored_text_tower(description, self.dim), "text.").to(self.device)
+        if tower.has_large_channels:
+            self.inference.calibrate(lambda: tower(*self.tokenizer(ORDINARY_TEXTS)))
+        return tower
 
     def pixel_batches(
         self, images: Sequence[ImageSource], on_error: OnError | None = None

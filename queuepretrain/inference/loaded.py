@@ -10,6 +10,7 @@ from queuepretrain.config.schema import InferencePrecision
 from queuepretrain.data.batching.decoding import OnError
 from queuepretrain.data.images import ImageSource
 from queuepretrain.errors import UserError
+from queuepretrain.models.description import DualEncoderDescription
 from queuepretrain.models.folder import ModelFolder
 from queuepretrain.models.hardware import choose_device, choose_dtype
 from queuepretrain.models.running import Inference
@@ -26,6 +27,8 @@ class LoadedModel:
 
     def __init__(self, folder: ModelFolder, device: str = "auto", precision: InferencePrecision = "fp32") -> None:
         self.folder, self.task = folder, folder.description.task
+        if precision == "int8" and type(folder.description) is not DualEncoderDescription:
+            raise UserError(f"int8 is for models that match images with texts, and not for {folder.name}: use auto")
         self.device = choose_device("cpu" if (device, precision) == ("auto", "int8") else device)
         self.dtype = choose_dtype(precision, self.device)
         self.inference = Inference(self.device, self.dtype)

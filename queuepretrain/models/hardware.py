@@ -8,7 +8,6 @@ from functools import cache
 
 import torch
 
-from queuepretrain.config.pretraining import TrainConfig
 from queuepretrain.config.schema import InferencePrecision
 from queuepretrain.errors import UserError
 from queuepretrain.models.installation import cuda_problem
@@ -60,11 +59,6 @@ def choose_dtype(precision: InferencePrecision, device: torch.device) -> torch.d
     if has_native_bf16(device):
         return torch.bfloat16
     return torch.float16 if device.type == "cuda" else torch.float32
-
-
-def frozen_dtype(loop: TrainConfig, device: torch.device) -> torch.dtype:
-    """Of the passes that come before training: a teacher's, and those through frozen blocks."""
-    return choose_dtype("int8" if loop.frozen_int8 else loop.precision, device)
 
 
 def autocast(device: torch.device, dtype: torch.dtype) -> torch.autocast:

@@ -50,13 +50,26 @@ def test_embed_gives_nearly_the_same_vectors(trained, scenes):
         assert 0.995 < (exact[side] * rounded[side]).sum(1).min() < 1 - 1e-6
 
 
-def test_heads_and_captioners_take_it(finetuned, coca, scenes, cli):
-    run, val = finetuned("classification")
-    exact, rounded = (qp.evaluate(run, val, precision=name)["accuracy"] for name in ("fp32", "int8"))
-    assert rounded == pytest.approx(exact, abs=0.06)
-    code, out, _ = cli("predict", coca.path, scenes / "val/00000.png", "--precision", "int8")
-    assert code == 0
-    assert " on " in out
+def test_calibration_rescues_a_layer_with_one_large_channel():
+    layer, tokens, mode = nn.Linear(256, 48), torch.randn(200, 256), Int8Weights()
+    tokens[:, 7] = 300 + 20 * tokens[:, 7]
+    layer.weight.data[:, 7] /= 20
+    mode.observe(lambda: layer(tokens[:100]))
+    exact = layer(tokens[100:])
+    plain, calibrated = ((in_int8(layer, tokens[100:], one) - exact).norm() for one in (None, mode))
+    assert calibrated < plain / 8
+
+
+def test_a_text_does_not_depend_on_those_before_it(trained):
+    first, second = (qp.load(trained, precision="int8") for _ in range(2))
+    first.encode_texts(["a blue square on grey"])
+    assert torch.equal(first.encode_texts("a red circle"), second.encode_texts("a red circle"))
+
+
+def test_heads_and_captioners_refuse_it(finetuned, coca, scenes, cli):
+    for run in (finetuned("classification")[0], coca):
+        code, _, error = cli("predict", run.path, scenes / "val/00000.png", "--precision", "int8")
+        assert (code, "int8 is for models that match" in error) == (2, True)
 
 
 def test_a_gpu_refuses_it():

@@ -13,6 +13,8 @@ from queuepretrain.models.towers.text import TextTower, pool
 class ClipTextTower(TextTower):
     """CLIP is causal and pools its end token. SigLIP reads its padding too, so its `mask` is true everywhere."""
 
+    has_large_channels = False
+
     def __init__(self, backbone: Any, description: TextDescription, dim: int) -> None:
         super().__init__(backbone, description, dim)
         self.is_causal = backbone.config.model_type == CLIP_TEXT

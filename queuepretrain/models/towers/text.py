@@ -25,6 +25,8 @@ DROPOUT_KEYS = ("hidden_dropout_prob", "attention_probs_dropout_prob", "dropout"
 class TextTower(Tower):
     """Takes `tokens` and `mask` [B, L], padded on the right, and `places` [T], the real tokens' flat positions."""
 
+    has_large_channels = True
+
     def __init__(self, backbone: Any, description: TextDescription, dim: int) -> None:
         super().__init__()
         self.backbone, self.base = backbone, description.base

@@ -42,6 +42,7 @@ class Tower(nn.Module):
     backbone: Any
     projection: Projection
     width: int  # of `pooled`
+    has_large_channels = False  # which ruin int8 unless it is calibrated. Calibrating harms a tower that has none
 
     def __init__(self) -> None:
         super().__init__()

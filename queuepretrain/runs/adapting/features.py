@@ -10,12 +10,12 @@ from torch import Tensor
 
 from queuepretrain.config.pretraining import TrainConfig
 from queuepretrain.data.pairs import taken
-from queuepretrain.models.hardware import choose_dtype, frozen_dtype
+from queuepretrain.models.hardware import choose_dtype
 from queuepretrain.models.running import Inference
 from queuepretrain.models.towers.tower import Tower
 from queuepretrain.progress import counting
 from queuepretrain.training.frozen.cache import FeatureFile
-from queuepretrain.training.frozen.readers import Reader, pooled_batches, pooled_mark
+from queuepretrain.training.frozen.readers import Reader, frozen_dtype, pooled_batches, pooled_mark
 from queuepretrain.training.frozen.states import States, items_a_batch
 
 LARGEST_HALF = torch.finfo(torch.float16).max
@@ -27,7 +27,7 @@ class TowerFeatures:
 
     def __init__(self, tower: Tower, reader: Reader, items: Sequence[Any], loop: TrainConfig) -> None:
         self.tower, self.reader, self.items = tower, reader, items
-        self.dtype, self.upper_dtype = frozen_dtype(loop, tower.device), choose_dtype(loop.precision, tower.device)
+        self.dtype, self.upper_dtype = frozen_dtype(loop, tower), choose_dtype(loop.precision, tower.device)
         trains = [any(weight.requires_grad for weight in layer) for layer in tower.layers()]
         self.frozen = [*trains, True].index(True) - 1  # blocks; -1 if the embeddings train too
         self.has_upper_blocks = tower.can_split and self.frozen > 0 and any(trains)

@@ -8,11 +8,13 @@ import PIL
 import torch
 from torch import Tensor
 
+from queuepretrain.config.pretraining import TrainConfig
 from queuepretrain.data.batching.decoding import decoded_batches
 from queuepretrain.data.batching.keys import image_key, text_key
 from queuepretrain.data.refs import ImageFile
 from queuepretrain.data.skips import Skips
 from queuepretrain.data.tokenizer import Tokenizer
+from queuepretrain.models.hardware import choose_dtype
 from queuepretrain.models.running import Inference
 from queuepretrain.models.towers.image import ImageTower
 from queuepretrain.models.towers.text import TextTower
@@ -83,6 +85,10 @@ class TextReader:
 
 def tokens_a_batch(device: torch.device) -> int:
     return TOKENS_A_BATCH.get(device.type, TOKENS_A_BATCH["cpu"])
+
+
+def frozen_dtype(loop: TrainConfig, tower: Tower) -> torch.dtype:
+    return choose_dtype("int8" if loop.frozen_int8 and not tower.has_large_channels else loop.precision, tower.device)
 
 
 def pooled_mark(tower: Tower, reader: Reader, dtype: torch.dtype) -> str:

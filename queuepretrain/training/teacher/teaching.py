@@ -11,15 +11,15 @@ import pytorch_lightning as pl
 import torch
 from torch import nn
 
-from queuepretrain.config.pretraining import PretrainConfig
+from queuepretrain.config.pretraining import PretrainConfig, TrainConfig
 from queuepretrain.data.batching.keys import NO_KEY
 from queuepretrain.errors import UserError
 from queuepretrain.models.dual_encoder import DualEncoder
-from queuepretrain.models.hardware import frozen_dtype, return_free_memory
+from queuepretrain.models.hardware import return_free_memory
 from queuepretrain.models.towers.image import ImageTower
 from queuepretrain.progress import counting
 from queuepretrain.training.frozen.cache import OVERHEAD, FeatureFile, Room, cache_room, make_room, network_mark
-from queuepretrain.training.frozen.readers import ImageReader, TextReader
+from queuepretrain.training.frozen.readers import ImageReader, TextReader, frozen_dtype
 from queuepretrain.training.pairs.data import PairDataModule
 from queuepretrain.training.ranks import from_all_ranks
 from queuepretrain.training.teacher.encoders import ViewedImages, WholeItems
@@ -45,7 +45,7 @@ def _lessons(config: PretrainConfig, student: ImageTower, data: PairDataModule, 
     with torch.random.fork_rng([]):  # how a model is built must not change what the run draws next
         teacher = load_teacher(config.teacher, device)
     views = StoredViews.of(config)
-    sides = _sides(teacher, student, data, frozen_dtype(config.train, device), views)
+    sides = _sides(teacher, student, data, config.train, views)
 
     batches = trainer.max_steps * trainer.accumulate_grad_batches * trainer.world_size
     syllabus, room = Syllabus(data, batches if batches > 0 else None), cache_room(config.cache)
@@ -69,19 +69,21 @@ def _sides(
     teacher: Teacher,
     student: ImageTower,
     data: PairDataModule,
-    dtype: torch.dtype,
+    loop: TrainConfig,
     views: StoredViews,
 ) -> list[WholeItems]:
     """Images, then texts if the teacher reads them and there are any."""
     frames = teacher.image.frames  # a teacher of stills pools as many of a clip's frames as the student takes
     reader = ImageReader(teacher.image, data.skips, (frames, frames if frames > 1 else student.frames))
+    dtype = frozen_dtype(loop, teacher.image)
     if views.change_images:
         images: WholeItems = ViewedImages(reader, dtype, student, views)
     else:
         images = WholeItems("image", teacher.image, reader, dtype)
     if not (teacher.text and teacher.tokenizer and data.splits.parts):
         return [images]
-    return [images, WholeItems("text", teacher.text, TextReader(teacher.text, teacher.tokenizer), dtype)]
+    texts = TextReader(teacher.text, teacher.tokenizer)
+    return [images, WholeItems("text", teacher.text, texts, frozen_dtype(loop, teacher.text))]
 
 
 class _Pass:
