@@ -44,6 +44,9 @@ def train(
     loop = task.loop
     device = choose_device(loop.accelerator)
     dtype = choose_dtype(loop.precision, device)
+    if loop.cuda_graphs and not (device.type == "cuda" and loop.ranks == 1 and task.can_replay):
+        others = "adapt, train.chunk_size, train.memory_gb or train.checkpoint_activations"
+        raise UserError(f"train.cuda_graphs needs one CUDA GPU, and does not work with {others}")
     resume_from = newest_whole_checkpoint(run.checkpoints)
     verb = f"resuming from {resume_from.name}:" if resume_from else "training"
     place = f"{loop.ranks} x {device}" if loop.ranks > 1 else device
@@ -53,9 +56,7 @@ def train(
     own_loggers, callbacks = observers or Observers()
     named = named_logger(loop.logger, run)
     task.writes_to_loggers = False  # the reporter does, with the lines of metrics.jsonl
-    is_safe = task.runs_only_our_code and not callbacks
-    wants_graphs = is_safe if loop.cuda_graphs is None else loop.cuda_graphs
-    task.replays = wants_graphs and device.type == "cuda" and loop.ranks == 1 and task.can_replay
+    task.replays = loop.cuda_graphs
     options = trainer_options(loop, device)
     options["plugins"].append(AtomicCheckpointIO(run.checkpoints, task.frozen_names()))
     with _quiet_lightning():

@@ -51,11 +51,6 @@ class Task(pl.LightningModule):
     def can_replay(self) -> bool:
         return not self.loop.checkpoint_activations  # which saves the random state on the host
 
-    @property
-    def runs_only_our_code(self) -> bool:
-        """Other code may draw or decide something on the host, which a graph would repeat for good."""
-        return all(part.runs_our_blocks for part in self.modules() if isinstance(part, Tower))
-
     def frozen_names(self) -> set[str]:
         """Of the weights that no step changes."""
         towers = [part for part in self.modules() if isinstance(part, Tower)]

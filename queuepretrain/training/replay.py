@@ -71,7 +71,8 @@ class Replay:
             reserved = torch.cuda.memory_reserved()
             allowed = min(free + reserved, total * torch.cuda.get_per_process_memory_fraction())
             self._has_room = 2 * reserved < allowed
-            log.debug("steps are %sreplayed as CUDA graphs", "" if self._has_room else "too large to be ")
+            if not self._has_room:
+                log.warning("a step takes over half of the GPU's memory, so train.cuda_graphs is not used")
         return self._has_room and len(self._recordings) < MOST_GRAPHS
 
     def _record(self, batch: Batch) -> Recording:

@@ -15,6 +15,7 @@ import torch
 from torch._subclasses import FakeTensor, FakeTensorMode
 from torch.utils._pytree import tree_map_only
 
+import queuepretrain as qp
 from queuepretrain.config.names import TaskName
 from queuepretrain.config.pretraining import PretrainConfig
 from queuepretrain.data.batching.augment import apply_views, random_views
@@ -129,6 +130,11 @@ def test_replayed_steps_are_the_plain_ones(checks, cases, name, monkeypatch):
 def test_a_step_that_fills_half_of_the_card_is_not_replayed(checks, cases, monkeypatch):
     cpu_graphs.install(monkeypatch, free_bytes=2**29)
     assert with_and_without_graphs(checks, cases[0], cases[1]["contrastive"])[1][1].replayed_steps == 0
+
+
+def test_graphs_are_refused_without_a_cuda_gpu(cases):
+    with pytest.raises(qp.UserError, match="needs one CUDA GPU"):
+        cases[0].train(cases[1]["contrastive"] | {"train.accelerator": "cpu", "train.cuda_graphs": True})
 
 
 def test_the_gpu_checks_cover_every_objective_and_task(cases):

@@ -55,6 +55,8 @@ def graph_checks(cases: Cases, device: str) -> Iterator[Check]:
     yield "fp16, replayed", partial(replays, cases, cases.micro | {"train.precision": "fp16"}, device)
     yield "momentum, replayed", partial(replays, cases, cases.micro | {"queue.method": "momentum"}, device)
     yield "frozen, replayed", partial(replays, cases, cases.micro | {"text.freeze": "all"}, device)
+    if device == "cuda" and has_native_bf16(torch.device(device)):
+        yield "bf16, replayed", partial(replays, cases, cases.micro | {"train.precision": "bf16"}, device)
     yield "resume, replayed", partial(resumes, cases, device, graphs=True)
 
 
@@ -91,10 +93,14 @@ def crops_agree(device: str) -> str:
     return within({"output": error_of(found, apply_views(pixels, views.cpu()))}, TIGHT)
 
 
-def replays(cases: Cases, settings: Settings, device: str) -> str:
-    """Against the same device without graphs, with random crops and a learning rate that changes in each step."""
+def require_graphs(device: str) -> None:
     if device != "cuda":
         raise SkippedError("only CUDA has graphs")
+
+
+def replays(cases: Cases, settings: Settings, device: str) -> str:
+    """Against the same device without graphs, with random crops and a learning rate that changes in each step."""
+    require_graphs(device)
     settings = {"train.precision": "fp32"} | settings | CROPS | {"train.accelerator": device, "train.steps": 24}
     eager = Trace()
     plain, graphed = cases.train(settings | {"train.cuda_graphs": False}, eager), Trace(eager.start)
@@ -106,11 +112,14 @@ def replays(cases: Cases, settings: Settings, device: str) -> str:
         "gradient": error_of(logged(run, "grad_norm"), logged(plain, "grad_norm")),
         "update": error_of(graphed.update, eager.update),
     }
-    return f"{graphed.replayed_steps} of 24 steps: {within(errors, TIGHT)}"
+    limits = TIGHT if settings["train.precision"] == "fp32" else LOOSE
+    return f"{graphed.replayed_steps} of 24 steps: {within(errors, limits)}"
 
 
 def resumes(cases: Cases, device: str, graphs: bool = False) -> str:
     """With the device's own precision, loader workers and random draws."""
+    if graphs:
+        require_graphs(device)
     settings = cases.micro | CROPS | {"train.accelerator": device, "train.steps": 20, "text.dropout": 0.1}
     settings |= {"data.workers": 1 if device == "cpu" else None, "train.cuda_graphs": graphs}
     whole = Trace()

@@ -67,10 +67,6 @@ class ImageTower(Tower):
         return self.description.preprocessing
 
     @property
-    def runs_our_blocks(self) -> bool:
-        return self.takes_shortcut
-
-    @property
     def can_split(self) -> bool:
         return self.patch_size is not None and self.frames == 1
 

@@ -81,10 +81,6 @@ class TextTower(Tower):
         )
 
     @property
-    def runs_our_blocks(self) -> bool:
-        return self.is_packed
-
-    @property
     def can_split(self) -> bool:
         return can_pack(self.backbone.config)
 

@@ -94,11 +94,6 @@ class Tower(nn.Module):
         raise NotImplementedError
 
     @property
-    def runs_our_blocks(self) -> bool:
-        """And not the library's own forward pass."""
-        raise NotImplementedError
-
-    @property
     def can_split(self) -> bool:
         """Whether it has `states_below` and `pooled_from`."""
         return False

@@ -168,10 +168,6 @@ class PretrainModule(Task):
         loop = self.config.train
         return super().can_replay and not (loop.chunk_size or loop.memory_gb)
 
-    @property
-    def runs_only_our_code(self) -> bool:
-        return super().runs_only_our_code and not (self.config.own.loss or self.config.own.augment)
-
     def completed(self, batch: Batch) -> Batch:
         for term in self.each_term:
             batch = batch | term.additions(batch)
