@@ -17,7 +17,8 @@ M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 # Importing torch makes half a million objects that live for good; scanning them often costs a second.
 RARELY = (500_000, 50, 100)
 MANY_MODULES = 100
-IDLE_FINALISERS = ("regex.", "pytorch_lightning.profilers.base")
+# The resource tracker ends by itself when this process does.
+IDLE_FINALISERS = ("regex.", "pytorch_lightning.profilers.base", "multiprocessing.resource_tracker")
 # Those that ask a run for a checkpoint. The last is Windows' Ctrl-Break.
 STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGBREAK") if hasattr(signal, name)]
 
@@ -75,5 +76,5 @@ def _has_last_words(thing: object) -> bool:
         return not isinstance(thing, GeneratorType) and not type(thing).__module__.startswith(IDLE_FINALISERS)
     try:
         return not thing.closed and thing.writable() and thing.fileno() > 2  # Python flushes stdout and stderr itself
-    except (OSError, ValueError, AttributeError):  # it has no file of this machine, but may stand for a remote one
+    except OSError, ValueError, AttributeError:  # it has no file of this machine, but may stand for a remote one
         return not isinstance(thing, io.BytesIO | io.StringIO)

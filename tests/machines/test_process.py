@@ -39,10 +39,11 @@ def test_a_verb_collects_rarely_and_puts_the_thresholds_back(monkeypatch):
     ("holding", "leaves"),
     [
         ("open('out', 'w').write('kept'); source = open('out')", "quick"),
+        ("import multiprocessing.resource_tracker; open('out', 'w').write('kept')", "quick"),
         ("file = open('out', 'w'); file.write('kept'); cycle = [file]; cycle.append(cycle)", "thorough"),
         ("class Last:\n    def __del__(self, open=open): open('out', 'w').write('kept')\nlast = Last()", "thorough"),
     ],
-    ids=["nothing", "an unclosed file", "a finaliser"],
+    ids=["nothing", "what torch imports", "an unclosed file", "a finaliser"],
 )
 def test_a_program_exits_quickly_only_if_it_loses_nothing(tmp_path, holding, leaves):
     command = [sys.executable, "-c", SCRIPT.format(holding=holding)]
