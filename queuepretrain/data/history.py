@@ -43,9 +43,9 @@ def format_1_digest(out: Path | None) -> str | None:
 def _run_file(run: Path) -> dict[str, Any]:
     try:
         return dict(json.loads((run / "run.json").read_text(encoding="utf-8")))
-    except (FileNotFoundError, NotADirectoryError):
+    except FileNotFoundError, NotADirectoryError:
         return {}
-    except (ValueError, TypeError, RecursionError):
+    except ValueError, TypeError, RecursionError:
         raise UserError(f"{run / 'run.json'} is damaged") from None
 
 

@@ -41,9 +41,9 @@ class TrainedOn:
         try:
             with np.load(model / RECORD, allow_pickle=False) as arrays:
                 return cls(arrays["images"], arrays["shards"], arrays["spared"])
-        except (FileNotFoundError, NotADirectoryError):
+        except FileNotFoundError, NotADirectoryError:
             return None
-        except (ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile):
+        except ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile:
             raise UserError(f"{model / RECORD} is damaged") from None
 
     def plus(self, marks: np.ndarray) -> "TrainedOn":

@@ -26,7 +26,7 @@ def fit_to_place(folder: Path, place: Path) -> None:
         return
     try:
         hf_hub_download(text["hf_model_name"], "config.json")
-    except (OSError, ValueError):
+    except OSError, ValueError:
         text["hf_model_name"] = str(place)
         path.write_text(json.dumps(config, indent=2), encoding="utf-8")
         log.warning("the hub is out of reach, so this export names %s; its README.md shows how to open it moved", place)

@@ -1,7 +1,5 @@
 """What a fine-tuning task must say: how its data is read and batched, its model, its scores and its results."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple

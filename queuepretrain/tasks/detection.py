@@ -1,7 +1,5 @@
 """A box and a label for each object."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
@@ -131,7 +129,7 @@ class Detection(SpatialTask[Objects, "list[Boxes]", "Boxes"]):
         return chance.choice(centres(target.boxes[target.iscrowd == 0])) if target.has_target else None
 
     def collate_windows(self, targets: Sequence[Objects], windows: Sequence[Region], size: Size) -> list[Boxes]:
-        return _resized_boxes(list(map(_within, targets, windows)), size, range(len(targets)))
+        return _resized_boxes(list(map(_within, targets, windows, strict=True)), size, range(len(targets)))
 
     def join(self, pieces: Iterable[tuple[Tile, Boxes]], photo: Extent) -> Boxes:
         import torch

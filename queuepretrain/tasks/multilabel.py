@@ -1,7 +1,5 @@
 """Any number of labels for each image or clip."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING

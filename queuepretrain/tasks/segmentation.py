@@ -1,7 +1,5 @@
 """A class for each pixel."""
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache, partial

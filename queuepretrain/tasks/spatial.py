@@ -1,7 +1,5 @@
 """What the tasks that say where things are have in common: they follow each image's own shape, or work on tiles."""
 
-from __future__ import annotations
-
 from abc import abstractmethod
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Protocol

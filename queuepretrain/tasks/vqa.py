@@ -1,7 +1,5 @@
 """Visual question answering: one of the answers seen in training, for an image and a question."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import islice

@@ -86,7 +86,7 @@ def newest_whole_checkpoint(folder: Path) -> Path | None:
                 if archive.testzip():
                     raise zipfile.BadZipFile("wrong checksum")
             torch.load(path, map_location="meta", weights_only=True)
-        except (zipfile.BadZipFile, RuntimeError, pickle.UnpicklingError, FileNotFoundError):
+        except zipfile.BadZipFile, RuntimeError, pickle.UnpicklingError, FileNotFoundError:
             log.warning("%s is damaged", path)
         else:
             if path != present[0] and is_first_rank():  # or the next save would rotate it over the good one

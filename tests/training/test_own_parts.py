@@ -31,7 +31,7 @@ def test_all_of_an_own_losss_parameters_train_and_its_figures_are_logged(small, 
     before = [parameter.detach().clone() for parameter in loss.parameters()]
     settings = small | {"train.steps": 80, "train.lr": 3e-3, "train.weight_decay": 0}
     run = qp.pretrain("micro", **settings, loss=loss, out=tmp_path)
-    assert not any(map(torch.equal, before, loss.parameters()))
+    assert not any(map(torch.equal, before, loss.parameters(), strict=True))
     assert run.metrics["mean_recall"] > 25  # chance is about 9
     assert run.history()[0]["train/scale"] == pytest.approx(10, abs=0.1)
     assert "| Loss | LearnedScale |" in (run.model / "README.md").read_text()

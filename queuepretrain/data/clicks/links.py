@@ -135,7 +135,7 @@ def _numbers(path: object, column: str, cells: list[str], most: float = 1e18) ->
             values[row] = float(cell.replace(",", ".").removesuffix("%") or 0) / (100 if cell.endswith("%") else 1)
             if not 0 <= values[row] <= most:
                 raise ValueError
-        except (ValueError, AttributeError, TypeError):
+        except ValueError, AttributeError, TypeError:
             wanted = "a rate from 0 to 1" if most == 1 else "a count"
             raise UserError(f"{path}, row {row + 1}: {column} is '{cell}', not {wanted}") from None
     return values

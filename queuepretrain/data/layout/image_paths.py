@@ -135,4 +135,4 @@ def _may_be(hints: list[str], file: str) -> bool:
 
 
 def _shared_steps(first: list[str], second: list[str]) -> int:
-    return len(list(itertools.takewhile(bool, map(operator.eq, first, second))))
+    return len(list(itertools.takewhile(bool, map(operator.eq, first, second, strict=False))))

@@ -22,7 +22,7 @@ def listed_in(folder: str) -> list[Shard]:
     try:
         entries = json.loads(remote.read_small(f"{folder}/{MANIFEST}") or "{}")["shards"]
         shards = [_shard_of(entry, folder) for entry in entries]
-    except (KeyError, TypeError, RecursionError):  # some other program's manifest
+    except KeyError, TypeError, RecursionError:  # some other program's manifest
         return []
     except ValueError as error:
         raise UserError(f"{folder}/{MANIFEST} is damaged: {error}") from None
@@ -38,7 +38,7 @@ def _shard_of(entry: dict[str, Any], folder: str) -> Shard:
 
 def counted(locations: list[str]) -> list[Shard]:
     with ThreadPoolExecutor(16) as pool:
-        return list(map(Shard, locations, pool.map(_recorded_count, locations)))
+        return list(map(Shard, locations, pool.map(_recorded_count, locations), strict=True))
 
 
 def _recorded_count(location: str) -> int | None:
@@ -47,7 +47,7 @@ def _recorded_count(location: str) -> int | None:
         return None
     try:
         return int(json.loads(remote.read_small(location.removesuffix(".tar") + STATS) or "")["successes"])
-    except (ValueError, KeyError, TypeError, RecursionError):
+    except ValueError, KeyError, TypeError, RecursionError:
         return None
 
 

@@ -143,7 +143,7 @@ def _fields(samples: list[Sample], file: BinaryIO, name: str, columns: Sequence[
         member = next((member for kind, member in sample.items() if kind.endswith("json")), None)
         try:
             record = json.loads(text_of(member)) if member else {}
-        except (json.JSONDecodeError, RecursionError):
+        except json.JSONDecodeError, RecursionError:
             raise UserError(f"{name}:{member.name if member else ''} is not valid JSON") from None
         return record if isinstance(record, dict) else {"caption": record}
 

@@ -156,7 +156,7 @@ def _with_lists(cells: list[Any]) -> list[Any]:
         return cells
     try:
         return [[text_cell(ast.literal_eval(text)) for text in QUOTED.findall(cell)] for cell in cells]
-    except (SyntaxError, ValueError):
+    except SyntaxError, ValueError:
         return cells
 
 
@@ -179,5 +179,5 @@ def text_cell(value: object) -> str | list[Any]:
 def text_cells(path: Path | str, name: str, values: Sequence[object]) -> list[Any]:
     try:
         return [text_cell(value) for value in values]
-    except (TypeError, RecursionError):
+    except TypeError, RecursionError:
         raise UserError(f"{path}: column '{name}' has nested or binary cells, where texts are expected") from None

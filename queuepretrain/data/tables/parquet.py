@@ -126,7 +126,7 @@ def class_names(schema: "pyarrow.Schema") -> dict[str, list[str]]:
     try:
         features = json.loads((schema.metadata or {})[b"huggingface"])["info"]["features"]
         return {name: names for name, about in features.items() if (names := _names_in(about))}
-    except (KeyError, ValueError, TypeError, AttributeError, RecursionError):
+    except KeyError, ValueError, TypeError, AttributeError, RecursionError:
         return {}
 
 

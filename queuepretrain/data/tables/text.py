@@ -24,7 +24,7 @@ def decoding_errors(path: Path | str, encoding: str) -> Iterator[None]:
     except UnicodeError:
         advice = "save it as UTF-8, or name its encoding (data.encoding=cp1252, or --encoding utf-16)"
         raise UserError(f"{path} is not {encoding} text: {advice}") from None
-    except (gzip.BadGzipFile, zlib.error, EOFError):
+    except gzip.BadGzipFile, zlib.error, EOFError:
         raise UserError(f"{path} is not a whole gzip file") from None
 
 

@@ -130,5 +130,5 @@ def _reading(path: Path) -> Iterator[None]:
         yield
     except FileNotFoundError:
         raise UserError(f"{path} does not exist") from None
-    except (ValueError, TypeError, EOFError, zipfile.BadZipFile):
+    except ValueError, TypeError, EOFError, zipfile.BadZipFile:
         raise UserError(f"{path} is not a whole .npz file of plain arrays") from None

@@ -39,7 +39,7 @@ def hub_folder(name: str) -> Path:
         return _cached(name) or _downloaded(name)
     except errors.GatedRepoError:
         reason = "its hub repository is gated: accept its terms there, and set HF_TOKEN"
-    except (errors.RepositoryNotFoundError, errors.HFValidationError):
+    except errors.RepositoryNotFoundError, errors.HFValidationError:
         reason = "there is no such folder, and no such model on the hub"
     except UserError:
         raise

@@ -1,7 +1,5 @@
 """The finished models that are in memory."""
 
-from __future__ import annotations
-
 import threading
 from collections import OrderedDict
 from dataclasses import dataclass

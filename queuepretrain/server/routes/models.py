@@ -106,7 +106,7 @@ def model_routes(models: Models, limits: Limits) -> tuple[APIRouter, Embed]:
 def _options(generation: str) -> dict[str, Any]:
     try:
         options = dict(json.loads(generation))
-    except (ValueError, TypeError, RecursionError):
+    except ValueError, TypeError, RecursionError:
         raise UserError("`generation` must be a JSON object") from None
     if unknown := options.keys() - GenerationConfig.model_fields.keys():
         raise UserError(f"`generation` has no option {min(map(str, unknown))}")

@@ -57,12 +57,12 @@ def tiles_to_cover(photo: Extent, extent: Extent) -> int:
 
 
 def check_tile_count(photo: Extent, extent: Extent, name: object) -> None:
-    if (count := math.prod(map(_count, photo, extent))) > MAX_TILES:
+    if (count := math.prod(map(_count, photo, extent, strict=True))) > MAX_TILES:
         raise ImageError(f"{name}: it makes {count:,} tiles of {max(extent)} px, past the limit of {MAX_TILES:,}")
 
 
 def tiles_of(photo: Extent, extent: Extent) -> list[Tile]:
-    across, down = map(_spans, photo, extent)
+    across, down = map(_spans, photo, extent, strict=True)
     return [
         Tile(Region(left, top, left + extent[0], top + extent[1]), Region(core_left, core_top, core_right, core_bottom))
         for (top, core_top, core_bottom), (left, core_left, core_right) in itertools.product(down, across)

@@ -95,7 +95,7 @@ def _annotated(task: str, folder: Path) -> tuple[list[str], list[Record], list[R
         boxes = [[left, top, right - left, bottom - top] for left, top, right, bottom in target.boxes.tolist()]
         return {"image": image, "objects": {"bbox": boxes, "category": [classes[label] for label in target.labels]}}
 
-    return classes, *(list(map(record, part.images, part.targets)) for part in (splits.train, splits.val))
+    return classes, *(list(map(record, part.images, part.targets, strict=True)) for part in (splits.train, splits.val))
 
 
 def _by_label(records: list[Record]) -> dict[str, list[Record]]:

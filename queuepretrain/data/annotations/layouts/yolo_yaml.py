@@ -44,7 +44,7 @@ class YoloYaml:
             mapping = {int(old): _mapped(new) for old, new in tree.get("label_mapping", {}).items() if int(old) >= 0}
             if not all(0 <= value < 2**16 for value in (*names, *mapping, *mapping.values())):
                 raise ValueError
-        except (ValueError, TypeError, AttributeError):
+        except ValueError, TypeError, AttributeError:
             raise UserError(f"{file}: `names` must list the classes, and `label_mapping` must map numbers") from None
         masks_dir = str(tree.get("masks_dir", ""))
         return cls(file, str(tree.get("path", "")), parts, names, "kpt_shape" in tree, masks_dir, mapping)

@@ -43,7 +43,7 @@ def _printed(text: str, source: object) -> Cell:
             return opened_cell(ast.literal_eval(text), source)
         if not re.sub(r"np\.str_|[(),\s]", "", QUOTED.sub("", inside)):  # NumPy prints no commas
             return opened_cell([ast.literal_eval(name) for name in QUOTED.findall(inside)], source)
-    except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
+    except SyntaxError, ValueError, TypeError, RecursionError, MemoryError:
         raise UserError(f"{source}: the cell {text[:80]} is not a whole list") from None
     if text[0] == "(":  # a name in brackets
         return text
