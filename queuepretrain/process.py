@@ -39,8 +39,18 @@ def tune_process() -> None:
 
 def leave_quickly(code: int) -> NoReturn:
     """Exit without taking torch's modules apart one by one."""
-    atexit.register(gc.freeze)
+    atexit.register(_skip_teardown)
     sys.exit(code)
+
+
+def _skip_teardown() -> None:
+    gc.freeze()
+    if "triton" in sys.modules and platform.libc_ver()[0] == "glibc":
+        # Its bindings would list what was not taken apart as leaks, on C's stderr. Python's stays as it is.
+        libc = ctypes.CDLL(None)
+        libc.fopen.restype = ctypes.c_void_p
+        if nowhere := libc.fopen(os.fsencode(os.devnull), b"w"):
+            ctypes.c_void_p.in_dll(libc, "stderr").value = nowhere
 
 
 @contextmanager
@@ -67,7 +77,7 @@ def _leave_quickly_if_safe() -> None:
     objects = gc.get_objects()
     kinds = {kind for kind in set(map(type, objects)) if hasattr(kind, "__del__")}
     if not any(_has_last_words(one) for one in objects if type(one) in kinds):
-        gc.freeze()
+        _skip_teardown()
 
 
 def _has_last_words(thing: object) -> bool:

@@ -49,3 +49,10 @@ def test_a_program_exits_quickly_only_if_it_loses_nothing(tmp_path, holding, lea
     command = [sys.executable, "-c", SCRIPT.format(holding=holding)]
     assert subprocess.check_output(command, cwd=tmp_path, text=True).split() == [leaves]
     assert (tmp_path / "out").read_text() == "kept"
+
+
+def test_a_quick_exit_prints_no_leaks_and_keeps_a_programs_last_message():
+    pytest.importorskip("triton")
+    holding = "import triton; atexit.register(print, 'last', file=sys.stderr)"
+    done = subprocess.run([sys.executable, "-c", SCRIPT.format(holding=holding)], capture_output=True, text=True)
+    assert (done.stdout, done.stderr) == ("quick\n", "last\n")
