@@ -83,7 +83,8 @@ class IndexedSample:
     def pooled(self, side: str, ids: np.ndarray) -> Tensor:
         """[ids, width] on the CPU; NaN for an unreadable image."""
         items, places = np.unique(ids, return_inverse=True)
-        pooled = self.frozen[side][items] if side in self.frozen else self._pooled(side, items, again=True)
+        frozen = self.frozen.get(side)
+        pooled = self._pooled(side, items, again=True) if frozen is None else frozen[torch.from_numpy(items)]
         return pooled.cpu()[torch.from_numpy(places)]
 
     def _rows(self, count: int) -> np.ndarray:
