@@ -20,6 +20,7 @@ from queuepretrain.errors import TrainingInterrupted
 from queuepretrain.models.hardware import has_native_bf16
 from queuepretrain.models.installation import compile_problem
 from queuepretrain.process import tune_process
+from queuepretrain.training.optim import muon
 from tools.gpu_checks.cases import CROPS, Cases, Settings
 from tools.gpu_checks.comparing import LOOSE, TIGHT, Reference, Trace, error_of, errors_from, logged, within
 
@@ -80,9 +81,6 @@ def precisions(device: str) -> list[str]:
 
 def agrees(reference: Callable[[], Reference], cases: Cases, settings: Settings, device: str, precision: str) -> str:
     limits = TIGHT if precision == "fp32" else LOOSE
-    if settings["train.optimizer"] == "muon" or settings.get("task") in ("detection", "segmentation"):
-        # Muon, which the dense heads use too, takes another route on a GPU. What comes before a step is unchanged.
-        limits = limits | {name: LOOSE[name] for name in ("loss", "update")}
     return within(errors_from(reference(), cases, settings, device, precision), limits)
 
 
@@ -189,6 +187,8 @@ def main(part: str, device: str, folder: str) -> int:
     logging.getLogger("queuepretrain").setLevel(logging.ERROR)
     torch.set_num_threads(1)  # tiny models gain nothing from more
     torch.backends.cudnn.allow_tf32 = False  # or fp32's convolutions would keep 10 bits
+    if device != "cpu":  # the CPU's shortcut through Muon is another rule, so the reference does without it
+        muon._whiten = lambda matrices, *_: muon.orthogonalised(matrices)
     checks = {"training": training_checks, "graphs": graph_checks, "compile": compile_checks}[part]
     with redirect_stderr(StringIO()):
         listed = list(checks(Cases(Path(folder)), device))
