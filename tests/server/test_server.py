@@ -30,6 +30,14 @@ def picture(path):
     return "images", (path.name, path.read_bytes())
 
 
+def test_a_server_starts_without_torch(tmp_path):
+    script = (
+        "import sys, uvicorn, queuepretrain as qp; uvicorn.run = lambda *_, **__: print('torch' in sys.modules);"
+        "qp.serve(folder=sys.argv[1])"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script, tmp_path], text=True).split() == ["False"]
+
+
 def test_submit_gives_the_local_runs_model_without_importing_torch(server, small, scenes, tmp_path):
     script = (
         "import sys; from queuepretrain.cli.main import main; sys.exit(main(sys.argv[1:]) or 'torch' in sys.modules)"

@@ -18,8 +18,8 @@ MODELS_KEPT = 3
 
 @dataclass
 class _Loaded:
-    model: qp.LoadedModel
-    index: qp.SearchIndex | None = None
+    model: "qp.LoadedModel"  # quoted, since a dataclass looks its types up, and these would import torch
+    index: "qp.SearchIndex | None" = None
 
 
 class Models:
