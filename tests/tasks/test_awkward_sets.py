@@ -197,6 +197,7 @@ def test_spellings_of_one_label_are_one_class(tmp_path, labels, classes, targets
         (["spot", "mould", "tear", "spot mould", "spot tear"], None),
         (["spot", "mould", "spot|mould"], None),
         (["spot", "mould", "spot/mould"], None),
+        (["spot", "tear", "wet;spot"], None),
         (["['spot']", "['tear']", "['spot', 'tear']"], None),
         (["spot", "tear", "spot", "tear"], [0, 0, 1, 1]),
     ],

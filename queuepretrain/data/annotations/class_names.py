@@ -9,6 +9,7 @@ from queuepretrain.data.skips import Skips
 from queuepretrain.errors import UserError
 
 LIST_MARKS = re.compile(r"[|;,+/\[\]'\"]")
+RARE_IN_NAMES = re.compile(r"[|;]")
 WHOLE_NUMBER = re.compile(r"^(\d+)\.0$")  # as pandas writes a column of numbers that has a gap
 MIN_COMPOUND_SHARE = 0.25  # of the classes; a few names such as "orange juice" are made of other classes' names
 
@@ -77,7 +78,8 @@ def _a_list_among(names: Sequence[str]) -> str | None:
     words = {name: " ".join(items[name]).split(" ") for name in names}
     single = {parts[0] for parts in items.values() if len(parts) == 1}
     for name, parts in items.items():
-        if len(parts) > 1 and single.issuperset(parts):
+        alone = [part in single for part in parts]
+        if len(parts) > 1 and (any(alone) if RARE_IN_NAMES.search(name) else all(alone)):
             return name
     orders = defaultdict(set)
     for parts in words.values():
