@@ -65,7 +65,8 @@ def main() -> None:
     for samples in (100_000, 1_000_000):
         folder, out = write_stream(samples), WORK / "run"
         shutil.rmtree(out, ignore_errors=True)
-        training = timed([*OURS, "pretrain", "micro", f"data.train={folder}", "train.steps=100", f"out={out}"])
+        settings = ["train.steps=100", "data.holdout=0"]  # every image has copies, which would be held out with it
+        training = timed([*OURS, "pretrain", "micro", f"data.train={folder}", *settings, f"out={out}"])
         epoch = timed([sys.executable, "-m", __name__, folder])
         rows.append([samples, *(f"{cost[key]:.0f}" for cost in (training, epoch) for key in ("seconds", "peak_mb"))])
     print_table(["samples", "100 steps: s", "peak MB", "reading an epoch: s", "peak MB"], rows)
