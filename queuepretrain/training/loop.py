@@ -44,6 +44,8 @@ def train(
     loop = task.loop
     device = choose_device(loop.accelerator)
     dtype = choose_dtype(loop.precision, device)
+    if device.type == "cpu" and dtype == torch.float16:  # as Lightning would, unannounced
+        dtype = torch.bfloat16
     if loop.cuda_graphs and not (device.type == "cuda" and loop.ranks == 1 and task.can_replay):
         others = "adapt, train.chunk_size, train.memory_gb or train.checkpoint_activations"
         raise UserError(f"train.cuda_graphs needs one CUDA GPU, and does not work with {others}")
