@@ -55,7 +55,7 @@ Location = Annotated[Path, BeforeValidator(_path_of), AfterValidator(_absolute)]
 ModelName = Annotated[Path | str, PlainValidator(_model_name), PlainSerializer(str, when_used="json")]
 Freeze = Annotated[Annotated[int, Field(ge=0)] | Literal["all"], BeforeValidator(_blocks)]
 Precision = Literal["auto", "fp32", "bf16", "fp16"]
-InferencePrecision = Literal["auto", "fp32", "bf16", "fp16", "int8"]
+InferencePrecision = Literal[Precision, "int8"]
 
 
 class Section(BaseModel):

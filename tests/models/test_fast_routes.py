@@ -23,7 +23,7 @@ def test_training_gives_the_plain_outputs_and_gradients(small, monkeypatch, mode
         assert encoder.image.takes_shortcut == encoder.text.is_packed == (plain == "0")
         with autocast(torch.device("cpu"), dtype):
             outputs = [encoder.image(pixels), encoder.image.feature_map(pixels), encoder.text(*texts)]
-            outputs += encoder.image.feature_maps(pixels)
+            outputs += encoder.image.feature_maps(encoder.image.normalise(pixels))
         sum((output * torch.randn(output.shape)).sum() for output in outputs).backward()
         gradients = torch.cat([parameter.grad.to_dense().flatten() for parameter in encoder.parameters()])
         results.append([*outputs, gradients])

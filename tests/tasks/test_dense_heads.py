@@ -93,7 +93,7 @@ def test_the_mask_loss_is_weighted_cross_entropy_and_dice_on_the_known_pixels():
 )
 def test_both_heads_train_on_one_image_with_any_encoder(model, side, options):
     tower, pixels = tower_of((side, side), model, **options), torch.rand(1, 3, side, side) * 255
-    shapes = [(one.shape[1], side // one.shape[2]) for one in tower.feature_maps(pixels)]
+    shapes = [(one.shape[1], side // one.shape[2]) for one in tower.feature_maps(tower.normalise(pixels))]
     assert shapes == tower.map_shapes
     detector, segmenter = Detector(tower, 2, 100), Segmenter(tower, 2)
     assert detector(pixels)[0].shape == (1, len(detector.anchors), 4)

@@ -56,8 +56,9 @@ class Detector(BaseDetector):
 
     def _outputs(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
         """Boxes and logits."""
-        maps = self.image.feature_maps(pixels)
-        levels = [self.neck(self.image.normalise(pixels), maps)[1]]
+        normalised = self.image.normalise(pixels)
+        maps = self.image.feature_maps(normalised)
+        levels = [self.neck(normalised, maps)[1]]
         for level in self.coarser:
             levels.append(level(levels[-1], maps))
         each = [branch(level).flatten(2).mT for branch, level in zip(self.branches, levels, strict=True)]

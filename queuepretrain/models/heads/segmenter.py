@@ -29,7 +29,8 @@ class Segmenter(BaseSegmenter):
         self.fine = nn.Sequential(convolution(DETAIL_WIDTH, DETAIL_WIDTH, 3), nn.Conv2d(DETAIL_WIDTH, classes, 1))
 
     def forward(self, pixels: Tensor) -> Tensor:
-        detail, fused = self.neck(self.image.normalise(pixels), self.image.feature_maps(pixels))
+        normalised = self.image.normalise(pixels)
+        detail, fused = self.neck(normalised, self.image.feature_maps(normalised))
         fine = self.fine(detail + resized(self.narrow(fused), detail.shape[2:]))
         return fine.float() + resized(self.coarse(fused).float(), detail.shape[2:])
 

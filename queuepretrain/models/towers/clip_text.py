@@ -35,7 +35,7 @@ class ClipTextTower(TextTower):
 
     def pooled(self, tokens: Tensor, mask: Tensor, places: Tensor | None = None) -> Tensor:
         if self.is_packed and places is not None:
-            packing = self._packing_of(tokens, mask, places)
+            packing = self._packing(mask, places, tokens)
             return self.run_blocks(self._embedded(tokens, packing), packing)
         hidden = self.run_block(lambda: self.backbone(input_ids=tokens).last_hidden_state)
         return self._head(pool(hidden, mask, "last"))
@@ -45,14 +45,14 @@ class ClipTextTower(TextTower):
         assert isinstance(layout, Packing)
         return self._pooled_above(0, hidden, layout)
 
-    def _packing(self, mask: Tensor, places: Tensor | None) -> Packing:
-        return Packing.of(mask, places, causal=True) if self.is_causal else Packing.of(mask, None)
-
-    def _packing_of(self, tokens: Tensor, mask: Tensor, places: Tensor | None) -> Packing:
-        packing = self._packing(mask, places)
+    def _packing(self, mask: Tensor, places: Tensor | None, tokens: Tensor | None = None) -> Packing:
+        if not self.is_causal:
+            return Packing.of(mask, None)
+        packing = Packing.of(mask, places, causal=True)
         # Dropout would differ between the texts, and a GPU would have to wait for the count.
-        shares = self.is_causal and self.is_packed and not self.training and tokens.is_cpu
-        return packing.sharing_starts(tokens) if shares else packing
+        if tokens is not None and tokens.is_cpu and self.is_packed and not self.training:
+            return packing.sharing_starts(tokens)
+        return packing
 
     def embed(self, words: Tensor, positions: Tensor) -> Tensor:
         return words + self.backbone.embeddings.position_embedding(positions)

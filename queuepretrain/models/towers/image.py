@@ -130,9 +130,9 @@ class ImageTower(Tower):
             return self.patches(pixels)[:, 0].unflatten(1, self.backbone.patch_embed.grid_size).permute(0, 3, 1, 2)
         return self.backbone.forward_intermediates(self.normalise(pixels), 1, norm=True, intermediates_only=True)[0]
 
-    def feature_maps(self, pixels: Tensor) -> list[Tensor]:
+    def feature_maps(self, normalised: Tensor) -> list[Tensor]:
         """The last stages' maps. A plain ViT has one map, with the features of several depths side by side."""
-        backbone, normalised = self.backbone, self.normalise(pixels)
+        backbone = self.backbone
         if not self.patch_size:
             return backbone.forward_intermediates(normalised, len(self.map_shapes), norm=True, intermediates_only=True)
         if self.takes_shortcut:

@@ -115,14 +115,14 @@ class TextTower(Tower):
     def pooled(self, tokens: Tensor, mask: Tensor, places: Tensor | None = None) -> Tensor:
         """Without `places`, the transformers model itself runs, on the padded batch."""
         if self.is_packed and places is not None:
-            packing = self._packing_of(tokens, mask, places)
+            packing = self._packing(mask, places, tokens)
             hidden = packing.by_item(self.run_blocks(self._embedded(tokens, packing), packing))
         else:
             hidden = self.run_block(lambda: self.backbone(input_ids=tokens, attention_mask=mask.long())[0])
         return pool(hidden, mask, self.pooling)
 
     def states_below(self, blocks: int, tokens: Tensor, mask: Tensor, places: Tensor | None = None) -> Tensor:
-        packing = self._packing_of(tokens, mask, places)
+        packing = self._packing(mask, places, tokens)
         return packing.by_item(self._run_layers(slice(blocks), self._embedded(tokens, packing), packing))
 
     def pooled_from(self, blocks: int, states: Tensor, mask: Tensor | None) -> Tensor:
@@ -144,11 +144,8 @@ class TextTower(Tower):
         """[T, width] in and out."""
         return self._run_layers(slice(None), hidden, layout)
 
-    def _packing(self, mask: Tensor, places: Tensor | None) -> Packing:
+    def _packing(self, mask: Tensor, places: Tensor | None, tokens: Tensor | None = None) -> Packing:
         return Packing.of(mask, places)
-
-    def _packing_of(self, tokens: Tensor, mask: Tensor, places: Tensor | None) -> Packing:
-        return self._packing(mask, places)
 
     def _embedded(self, tokens: Tensor, packing: Packing) -> Tensor:
         return self.embed(self.words(packing.flat(tokens)), packing.positions())
