@@ -58,7 +58,7 @@ def clicks(folder, scenes):
         (lambda folder, _: write_masks(folder), ["segmentation", "images"], "segments"),
         (questions, ["vqa", "images"], "text"),
         (lambda folder, _: draw(folder, 9, 0), ["images"], "picture"),
-        (tags, ["multilabel", "classification", "images"], "text"),
+        (tags, ["multilabel", "images"], "text"),
         (clicks, ["clicks"], "text"),
     ],
 )
