@@ -92,11 +92,13 @@ def _parts_of(model: "LoadedModel") -> "ModelParts":
 def _quantise(model: "LoadedModel", folder: Path, pairs: "Pairs", origin: str) -> tuple["Int8Report", str]:
     from queuepretrain.formats.pieces.int8 import quantise
     from queuepretrain.inference.embedder import Embedder
-    from queuepretrain.inference.int8_check import in_words, int8_report
+    from queuepretrain.inference.int8_check import in_words, int8_report, text_inputs
+    from queuepretrain.models.fast.int8 import ORDINARY_TEXTS
 
     assert isinstance(model, Embedder)
-    for graph in sorted(folder.glob("*.onnx")):
-        quantise(graph)
+    ordinary = ORDINARY_TEXTS if model.text_tower.has_large_channels else ()
+    quantise(folder / "image.onnx")
+    quantise(folder / "text.onnx", [text_inputs(model, [text]) for text in ordinary])
     log.info("checking recall on %s", origin)
     report = int8_report(model, folder, pairs, origin)
     log.info("%s", in_words(report))

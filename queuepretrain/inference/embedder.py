@@ -18,6 +18,7 @@ from queuepretrain.errors import UserError
 from queuepretrain.inference.batching import as_list, images_a_batch
 from queuepretrain.inference.loaded import Images, LoadedModel
 from queuepretrain.models.description import CoCaDescription, DualEncoderDescription
+from queuepretrain.models.fast.int8 import ORDINARY_TEXTS
 from queuepretrain.models.folder import ModelFolder
 from queuepretrain.process import rarely_collecting
 
@@ -26,20 +27,6 @@ if TYPE_CHECKING:
     from queuepretrain.models.towers.text import TextTower
 
 TOKENS_A_BATCH = {"cpu": 2**10, "cuda": 2**14}
-ORDINARY_TEXTS = (  # fixed, so that a vector never depends on what was embedded before it
-    "lamp",
-    "an old wooden chair",
-    "a photo of a horse",
-    "Blue Cotton Jacket, Size 12",
-    "a woman with a green umbrella",
-    "two birds sitting near a window",
-    "A farmer is walking by the yellow truck in a field.",
-    "The kitchen has a table, four plates and a bowl of fruit.",
-    "a drawing of a small boat and a bridge in the city",
-    "People wait for the train at night",
-    "close-up of a metal watch with a leather strap",
-    "A cat is sleeping on the sofa while it rains outside.",
-)
 
 
 class Embedder(LoadedModel):

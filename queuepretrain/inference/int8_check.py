@@ -1,5 +1,6 @@
 """What an int8 ONNX export loses: its recall beside its source's, on the same pairs."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, TypedDict
 
@@ -62,6 +63,11 @@ def in_words(report: Int8Report) -> str:
     )
 
 
+def text_inputs(model: Embedder, texts: Sequence[str]) -> dict[str, np.ndarray]:
+    batch = model.tokenizer(texts)
+    return {"input_ids": batch.tokens.numpy(), "attention_mask": batch.mask.long().numpy()}
+
+
 def _sample(pairs: Pairs) -> Pairs:
     """A large set gives the same random images each time."""
     chance = np.random.default_rng(0)
@@ -89,7 +95,6 @@ def _image_vectors(model: Embedder, session: Any, pairs: Pairs) -> tuple[Tensor,
 def _text_vectors(model: Embedder, session: Any, pairs: Pairs) -> Tensor:
     parts = []
     for start in range(0, len(pairs.texts), TEXTS_A_BATCH):
-        batch = model.tokenizer(pairs.texts[start : start + TEXTS_A_BATCH])
-        inputs = {"input_ids": batch.tokens.numpy(), "attention_mask": batch.mask.long().numpy()}
+        inputs = text_inputs(model, pairs.texts[start : start + TEXTS_A_BATCH])
         parts.append(torch.from_numpy(session.run(None, inputs)[0]))
     return torch.cat(parts)

@@ -61,6 +61,11 @@ def choose_dtype(precision: InferencePrecision, device: torch.device) -> torch.d
     return torch.float16 if device.type == "cuda" else torch.float32
 
 
+def training_dtype(precision: InferencePrecision, device: torch.device) -> torch.dtype:
+    """For every part of a run. Lightning trains a CPU in bf16 when asked for fp16."""
+    return choose_dtype("bf16" if (precision, device.type) == ("fp16", "cpu") else precision, device)
+
+
 def autocast(device: torch.device, dtype: torch.dtype) -> torch.autocast:
     mixed = dtype in (torch.bfloat16, torch.float16)
     return torch.autocast(device.type, dtype if mixed else None, enabled=mixed)

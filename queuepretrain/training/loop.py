@@ -11,7 +11,7 @@ import torch
 from pytorch_lightning.callbacks import Checkpoint, ProgressBar
 
 from queuepretrain.errors import TrainingDivergedError, UserError
-from queuepretrain.models.hardware import choose_device, choose_dtype, is_out_of_memory
+from queuepretrain.models.hardware import choose_device, is_out_of_memory, training_dtype
 from queuepretrain.training.checkpoints import BEST, AtomicCheckpointIO, Checkpoints, newest_whole_checkpoint
 from queuepretrain.training.curves import plot_curves
 from queuepretrain.training.data_module import CountingDataModule
@@ -43,9 +43,7 @@ def train(
     """Train from the newest checkpoint, if there is one. `model/` is written last and marks the run as finished."""
     loop = task.loop
     device = choose_device(loop.accelerator)
-    dtype = choose_dtype(loop.precision, device)
-    if device.type == "cpu" and dtype == torch.float16:  # as Lightning would, unannounced
-        dtype = torch.bfloat16
+    dtype = training_dtype(loop.precision, device)
     if loop.cuda_graphs and not (device.type == "cuda" and loop.ranks == 1 and task.can_replay):
         others = "adapt, train.chunk_size, train.memory_gb or train.checkpoint_activations"
         raise UserError(f"train.cuda_graphs needs one CUDA GPU, and does not work with {others}")

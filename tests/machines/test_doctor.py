@@ -119,3 +119,9 @@ def test_compiling_is_refused_where_it_cannot_work(machine, small, tmp_path, mon
     monkeypatch.setattr(installation, "find_spec", lambda _: None)
     monkeypatch.setattr(sys, "platform", "win32")
     assert installation.compile_problem(torch.device("cuda")).endswith("pip install triton-windows")
+
+
+def test_fp16_on_a_cpu_trains_in_bf16_and_so_does_its_teacher(small, trained, tmp_path):
+    settings = small | {"teacher.model": trained.path, "train.steps": 2}
+    runs = [qp.pretrain("micro", **settings | {"train.precision": one}, out=tmp_path / one) for one in ("fp16", "bf16")]
+    assert len({(run.model / "model.safetensors").read_bytes() for run in runs}) == 1

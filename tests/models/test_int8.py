@@ -1,9 +1,12 @@
+import onnx
+import onnxruntime
 import pytest
 import torch
 from torch import nn
 from torch.nn import functional
 
 import queuepretrain as qp
+from queuepretrain.formats.pieces.int8 import quantise
 from queuepretrain.models.fast.int8 import Int8Weights
 from queuepretrain.models.hardware import choose_dtype
 
@@ -50,14 +53,37 @@ def test_embed_gives_nearly_the_same_vectors(trained, scenes):
         assert 0.995 < (exact[side] * rounded[side]).sum(1).min() < 1 - 1e-6
 
 
-def test_calibration_rescues_a_layer_with_one_large_channel():
-    layer, tokens, mode = nn.Linear(256, 48), torch.randn(200, 256), Int8Weights()
+def with_one_large_channel():
+    layer, tokens = nn.Linear(256, 48), torch.randn(200, 256)
     tokens[:, 7] = 300 + 20 * tokens[:, 7]
     layer.weight.data[:, 7] /= 20
+    return layer, tokens
+
+
+def test_calibration_rescues_a_layer_with_one_large_channel():
+    (layer, tokens), mode = with_one_large_channel(), Int8Weights()
     mode.observe(lambda: layer(tokens[:100]))
     exact = layer(tokens[100:])
     plain, calibrated = ((in_int8(layer, tokens[100:], one) - exact).norm() for one in (None, mode))
     assert calibrated < plain / 8
+
+
+def test_it_rescues_an_exported_one_too(tmp_path):
+    layer, tokens = with_one_large_channel()
+    weight, tokens = layer.weight.detach().numpy().T, tokens.numpy()
+    model = onnx.parser.parse_model(
+        '<ir_version: 10, opset_import: ["": 20]> layer (float[T, 256] tokens) => (float[T, 48] out)'
+        "{ hidden = Identity(tokens) out = MatMul(hidden, weight) }"
+    )
+    model.graph.initializer.append(onnx.numpy_helper.from_array(weight, "weight"))
+    errors = []
+    for ordinary in ([], [{"tokens": tokens[:40]}, {"tokens": tokens[40:100]}]):
+        onnx.save(model, path := tmp_path / "layer.onnx")
+        quantise(path, ordinary)
+        (found,) = onnxruntime.InferenceSession(path).run(None, {"tokens": tokens[100:]})
+        errors.append(abs(found - tokens[100:] @ weight).mean())
+    assert errors[1] < errors[0] / 8
+    assert list(tmp_path.iterdir()) == [path]
 
 
 def test_a_text_does_not_depend_on_those_before_it(trained):

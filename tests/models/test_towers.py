@@ -141,3 +141,19 @@ def test_a_frozen_resnet_keeps_its_statistics():
 def test_bf16_attention_equals_the_fused_kernel():
     inputs, mask = torch.randn(3, 2, 5, 2, 8), torch.tensor([[1, 1, 1, 0, 0], [1] * 5]).bool()[:, None, None]
     torch.testing.assert_close(attend(*inputs.bfloat16(), mask).float(), attend(*inputs, mask), atol=0.03, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("name", "activation"),
+    [
+        ("vit_base_patch32_clip_224.openai", "QuickGELU"),
+        ("timm/vit_base_patch32_clip_224.openai", "QuickGELU"),
+        ("vit_base_patch32_clip_224.laion2b", "GELU"),
+    ],
+)
+def test_a_clip_in_timm_has_the_activation_that_it_was_trained_with(name, activation, monkeypatch):
+    create = timm.create_model
+    monkeypatch.setattr(timm, "create_model", lambda name, pretrained=False, **options: create(name, **options))
+    backbone, described = create_backbone(name, True, (64, 64), NARROW)
+    for network in (backbone, ImageTower.from_description(described).backbone):
+        assert type(network.blocks[0].mlp.act).__name__ == activation

@@ -1,13 +1,17 @@
 """An ONNX graph with 8-bit weights and products, made of standard operators only."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 import onnx
+import torch
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
-from queuepretrain.models.fast.int8 import WEIGHT_LEVELS
+from queuepretrain.extras import require
+from queuepretrain.models.fast.int8 import WEIGHT_LEVELS, Channels
+
+Inputs = dict[str, np.ndarray]
 
 LEVELS = 127
 CONSTANTS: dict[str, np.ndarray] = {
@@ -19,20 +23,27 @@ CONSTANTS: dict[str, np.ndarray] = {
 }
 
 
-def quantise(path: Path) -> None:
+def quantise(path: Path, ordinary: Sequence[Inputs] = ()) -> None:
     """In place. Each token has its own scale, so a vector does not depend on the rest of its batch.
 
     onnxruntime's own quantiser has one scale for a whole batch, which leaves CLIP's text vectors at a cosine of 0.87.
+    With `ordinary` inputs, which have no padding, each product's channels are first evened out.
     """
+    channels = _observed(path, ordinary) if ordinary else {}
     model = onnx.load(path)
     graph = model.graph
     matrices = {one.name: one for one in graph.initializer if len(one.dims) == 2 and one.data_type == TensorProto.FLOAT}
     added, nodes = dict(CONSTANTS), list[NodeProto]()
     for node in graph.node:
         if node.op_type == "MatMul" and node.input[1] in matrices:
-            nodes += _product(node, *_stored(matrices[node.input[1]], 0, WEIGHT_LEVELS, added))
+            tokens, weight, out = node.input[0], numpy_helper.to_array(matrices[node.input[1]]), node.output[0]
+            if tokens in channels:
+                nodes += _evened_product(tokens, weight, out, channels[tokens], added)
+            else:
+                nodes += _product(tokens, weight, out, added)
         elif node.op_type == "Gather" and node.input[0] in matrices and not any(one.i for one in node.attribute):
-            nodes += _rows(node, *_stored(matrices[node.input[0]], 1, LEVELS, added))
+            table = numpy_helper.to_array(matrices[node.input[0]])
+            nodes += _rows(node, *_stored(node.input[0], table, 1, LEVELS, added))
         else:
             nodes.append(node)
     used = {name for node in nodes for name in node.input}
@@ -43,17 +54,46 @@ def quantise(path: Path) -> None:
     onnx.save(helper.make_model(smaller, opset_imports=model.opset_import, ir_version=model.ir_version), path)
 
 
-def _stored(matrix: TensorProto, axis: int, levels: int, added: dict[str, np.ndarray]) -> tuple[str, str]:
-    """Puts its integers, and its scales over `axis`, into `added`, and returns their names."""
-    values = numpy_helper.to_array(matrix)
+def _observed(path: Path, ordinary: Sequence[Inputs]) -> dict[str, Channels]:
+    """By the name of each tensor that is multiplied by a weight."""
+    model, probe = onnx.load(path, load_external_data=False), path.with_suffix(".probe")
+    weights = {one.name for one in model.graph.initializer}
+    products = [node for node in model.graph.node if node.op_type == "MatMul" and node.input[1] in weights]
+    names = sorted({node.input[0] for node in products})
+    model.graph.output.extend(map(helper.make_empty_tensor_value_info, names))
+    probe.write_bytes(model.SerializeToString())  # beside the graph, whose weights may be in a file of their own
+    session = require("onnxruntime", "onnx").InferenceSession(probe, providers=["CPUExecutionProvider"])
+    runs = [session.run(names, inputs) for inputs in ordinary]
+    del session  # Windows cannot delete an open file
+    probe.unlink()
+    return {
+        name: Channels.of(torch.cat([torch.from_numpy(one).flatten(0, -2) for one in seen]))
+        for name, *seen in zip(names, *runs, strict=True)
+    }
+
+
+def _stored(name: str, values: np.ndarray, axis: int, levels: int, added: dict[str, np.ndarray]) -> tuple[str, str]:
+    """Puts a matrix's integers, and its scales over `axis`, into `added`, and returns their names."""
     scales = np.maximum(np.abs(values).max(axis, keepdims=True), 1e-12) / levels
-    names = f"{matrix.name}.int8.{axis}", f"{matrix.name}.scales.{axis}"
+    names = f"{name}.int8", f"{name}.scales"
     added[names[0]], added[names[1]] = np.rint(values / scales).astype(np.int8), scales
     return names
 
 
-def _product(node: NodeProto, weight: str, scales: str) -> Iterator[NodeProto]:
-    tokens, out = node.input[0], node.output[0]
+def _evened_product(
+    tokens: str, matrix: np.ndarray, out: str, channels: Channels, added: dict[str, np.ndarray]
+) -> Iterator[NodeProto]:
+    means, excess = channels.means.numpy(), channels.excess.numpy()
+    added |= {f"{tokens}.means": means, f"{tokens}.factors": 1 / excess, f"{out}.usual": means @ matrix}
+    yield helper.make_node("Sub", [tokens, f"{tokens}.means"], [f"{out}.centred"])
+    yield helper.make_node("Mul", [f"{out}.centred", f"{tokens}.factors"], [f"{out}.evened"])
+    yield from _product(f"{out}.evened", matrix * excess[:, None], f"{out}.rest", added)
+    yield helper.make_node("Add", [f"{out}.rest", f"{out}.usual"], [out])
+
+
+def _product(tokens: str, matrix: np.ndarray, out: str, added: dict[str, np.ndarray]) -> Iterator[NodeProto]:
+    """`tokens` @ `matrix` [in, out]."""
+    weight, scales = _stored(out, matrix, 0, WEIGHT_LEVELS, added)
     yield helper.make_node("Abs", [tokens], [f"{out}.sizes"])
     yield helper.make_node("ReduceMax", [f"{out}.sizes", "int8.last_axis"], [f"{out}.largest"])
     yield helper.make_node("Max", [f"{out}.largest", "int8.least"], [f"{out}.range"])

@@ -12,6 +12,20 @@ from torch.overrides import TorchFunctionMode
 WEIGHT_LEVELS = 63
 INPUT_LEVELS = 255
 LEAST_STEP = 1e-12
+ORDINARY_TEXTS = (  # fixed, so that a vector never depends on what was embedded before it
+    "lamp",
+    "an old wooden chair",
+    "a photo of a horse",
+    "Blue Cotton Jacket, Size 12",
+    "a woman with a green umbrella",
+    "two birds sitting near a window",
+    "A farmer is walking by the yellow truck in a field.",
+    "The kitchen has a table, four plates and a bowl of fruit.",
+    "a drawing of a small boat and a bridge in the city",
+    "People wait for the train at night",
+    "close-up of a metal watch with a leather strap",
+    "A cat is sleeping on the sofa while it rains outside.",
+)
 
 
 class Channels(NamedTuple):

@@ -27,6 +27,7 @@ def create_backbone(
         name = f"local-dir:{Path(name).expanduser()}"
     elif "/" in name and ":" not in name:
         name = name.removeprefix("timm/") if name.startswith("timm/") else f"hf-hub:{name}"
+    name = _as_trained(name) if pretrained else name
     try:
         options = {key: value for key, value in (_stored_options(name) | options).items() if key != "num_classes"}
         try:
@@ -77,6 +78,12 @@ def resized_backbone(backbone: Any, described: ImageDescription, size: tuple[int
     elif size != described.size and backbone.pretrained_cfg.get("fixed_input_size"):
         raise UserError(f"{described.architecture} takes only inputs of {described.size}")
     return described.changed(size=size)
+
+
+def _as_trained(name: str) -> str:
+    """timm builds some CLIPs with GELU, though they were trained with QuickGELU. That network has a second name."""
+    twin = name.replace("_clip_", "_clip_quickgelu_")
+    return twin if twin != name and twin in timm.list_pretrained() else name
 
 
 def _stored_options(name: str) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from queuepretrain.config.pretraining import TrainConfig
 from queuepretrain.data.pairs import taken
-from queuepretrain.models.hardware import choose_dtype
+from queuepretrain.models.hardware import training_dtype
 from queuepretrain.models.running import Inference
 from queuepretrain.models.towers.tower import Tower
 from queuepretrain.progress import counting
@@ -27,7 +27,7 @@ class TowerFeatures:
 
     def __init__(self, tower: Tower, reader: Reader, items: Sequence[Any], loop: TrainConfig) -> None:
         self.tower, self.reader, self.items = tower, reader, items
-        self.dtype, self.upper_dtype = frozen_dtype(loop, tower), choose_dtype(loop.precision, tower.device)
+        self.dtype, self.upper_dtype = frozen_dtype(loop, tower), training_dtype(loop.precision, tower.device)
         trains = [any(weight.requires_grad for weight in layer) for layer in tower.layers()]
         self.frozen = [*trains, True].index(True) - 1  # blocks; -1 if the embeddings train too
         self.has_upper_blocks = tower.can_split and self.frozen > 0 and any(trains)

@@ -14,7 +14,7 @@ from queuepretrain.data.batching.keys import image_key, text_key
 from queuepretrain.data.refs import ImageFile
 from queuepretrain.data.skips import Skips
 from queuepretrain.data.tokenizer import Tokenizer
-from queuepretrain.models.hardware import choose_dtype
+from queuepretrain.models.hardware import training_dtype
 from queuepretrain.models.running import Inference
 from queuepretrain.models.towers.image import ImageTower
 from queuepretrain.models.towers.text import TextTower
@@ -88,7 +88,8 @@ def tokens_a_batch(device: torch.device) -> int:
 
 
 def frozen_dtype(loop: TrainConfig, tower: Tower) -> torch.dtype:
-    return choose_dtype("int8" if loop.frozen_int8 and not tower.has_large_channels else loop.precision, tower.device)
+    takes_int8 = loop.frozen_int8 and not tower.has_large_channels
+    return training_dtype("int8" if takes_int8 else loop.precision, tower.device)
 
 
 def pooled_mark(tower: Tower, reader: Reader, dtype: torch.dtype) -> str:

@@ -12,7 +12,7 @@ from queuepretrain.config.pretraining import PretrainConfig
 from queuepretrain.data.batching.pairs import Batch
 from queuepretrain.data.splits import Splits
 from queuepretrain.errors import UserError
-from queuepretrain.models.hardware import autocast, choose_device, choose_dtype, is_out_of_memory
+from queuepretrain.models.hardware import autocast, choose_device, is_out_of_memory, training_dtype
 from queuepretrain.objectives.queue import FeatureQueue
 from queuepretrain.training.pairs.data import VALIDATION_BATCH, PairDataModule, with_uncaptioned
 from queuepretrain.training.pairs.encoders import starting_encoder
@@ -84,7 +84,7 @@ class Trial:
 
     def eager(self, size: int, steps: int = 2) -> None:
         """The second step has the optimiser's state in memory too."""
-        batch, dtype = self.batch(size), choose_dtype(self.module.config.train.precision, self.device)
+        batch, dtype = self.batch(size), training_dtype(self.module.config.train.precision, self.device)
         self.module.train()
         for _ in range(steps):
             self.optimizer.zero_grad()

@@ -15,7 +15,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import queuepretrain as qp
 from queuepretrain.config.loader import parse_overrides
-from queuepretrain.models.hardware import autocast, choose_dtype
+from queuepretrain.models.hardware import autocast, training_dtype
 from queuepretrain.process import tune_process
 from tools.benchmarks.shared.arguments import benchmark_parser
 from tools.benchmarks.shared.measure import print_table
@@ -51,7 +51,7 @@ def main() -> None:
     config = qp.pretrain_config(options.preset, **parse_overrides(options.settings))
     encoder = qp.DualEncoder.from_config(config)
     data = qp.PairDataModule(config, encoder)
-    module, dtype = qp.PretrainModule(data.config, encoder), choose_dtype(config.train.precision, CPU)
+    module, dtype = qp.PretrainModule(data.config, encoder), training_dtype(config.train.precision, CPU)
     optimizer, loader = module.configure_optimizers(), data.train_dataloader()
     batches = itertools.chain.from_iterable(itertools.repeat(loader))  # a small set has few steps in an epoch
 
