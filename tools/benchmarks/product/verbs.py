@@ -3,8 +3,8 @@
     python -m tools.benchmarks verbs
 
 The data is generated scenes with a different caption each, and the towers are `micro`'s. Training takes 20 steps, so
-its figures show what the size of the data costs. The command line and Python are whole processes; HTTP is one warm
-server, whose peak memory so far is shown.
+its figures show what the size of the data costs. Each run starts from, or is taught by, a model whose features are not
+yet cached. The command line and Python are whole processes; HTTP is one warm server, whose peak memory so far is shown.
 """
 
 import argparse
@@ -13,7 +13,9 @@ import shutil
 import sys
 import time
 from collections import defaultdict
+from functools import partial
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import queuepretrain as qp
 from queuepretrain.generated.scenes import random_scenes, write_captioned
@@ -25,13 +27,36 @@ from tools.benchmarks.shared.tracks import read_pairs, write_pairs, write_rows
 FILES_A_CALL = 64
 
 
+class Training(NamedTuple):
+    preset: str | None  # None fine-tunes
+    data: str
+    earlier: dict[str, str]  # settings that name another of the runs
+    task: str | None = None
+
+    def settings(self, places: dict[str, Any]) -> dict[str, Any]:
+        """`places` has each earlier run's folder or job."""
+        starts = {key: str(places[name]) for key, name in self.earlier.items()}
+        return starts | {"train.steps": 20} | ({"task": self.task} if self.task else {})
+
+
+TRAININGS = {
+    "pretrain": Training("micro", "pairs.csv", {}),
+    "finetune": Training(None, "labels.csv", {"init": "pretrain"}, "classification"),
+    "multilabel": Training(None, "tags.csv", {"init": "pretrain"}, "multilabel"),
+    "teach": Training("micro", "pairs.csv", {"teacher.model": "pretrain"}),
+    "teach-uncaptioned": Training("micro", "images", {"teacher.model": "finetune"}),
+    "adapt": Training("adapt", "pairs.csv", {"init": "teach"}),
+}
+
+
 def write_inputs(folder: Path, count: int) -> None:
     scenes = random_scenes(count, count)
     pairs = read_pairs(write_captioned(folder / "images.csv", scenes))
     write_pairs(folder / "pairs.csv", [(image, f"{text}, item {n}") for n, (image, text) in enumerate(pairs)])
-    write_rows(
-        folder / "labels.csv", ("image", "label"), ((p[0], s.background) for p, s in zip(pairs, scenes, strict=True))
-    )
+    shown = dict(zip((image for image, _ in pairs), scenes, strict=True))
+    write_rows(folder / "labels.csv", ("image", "label"), ((image, one.background) for image, one in shown.items()))
+    tags = ((image, "|".join(thing.colour for thing in one.things)) for image, one in shown.items())
+    write_rows(folder / "tags.csv", ("image", "labels"), tags)
     log = (
         (row // 20, f"query {row // 20 % 500}", f"images/{row * 7919 % count:05}.png", int(row % 7 == 0))
         for row in range(20 * count)
@@ -39,10 +64,18 @@ def write_inputs(folder: Path, count: int) -> None:
     write_rows(folder / "log.csv", ("search_id", "query", "image", "clicked"), log)
 
 
+def training_verb(name: str, data: Path, out: Path) -> tuple[str, str]:
+    training = TRAININGS[name]
+    settings = training.settings({other: out / other for other in TRAININGS})
+    settings |= {"data.train": str(data / training.data), "out": str(out / name)}
+    verb = "pretrain" if training.preset else "finetune"
+    words = " ".join(f"{key}={value}" for key, value in settings.items())
+    return f"{verb} {training.preset or ''} {words}", f"{verb}({training.preset!r}, **{settings})"
+
+
 def verbs(data: Path, out: Path) -> dict[str, tuple[str, str]]:
     """Each as command-line words and as a Python call. Later ones use the runs of earlier ones."""
-    pairs, labels, images, run = data / "pairs.csv", data / "labels.csv", data / "images", out / "run"
-    short, steps = "train.steps=20", "train={'steps': 20}"
+    pairs, images, run, tuned = data / "pairs.csv", data / "images", out / "pretrain", out / "finetune"
     return {
         "data check": (f"data check {pairs}", f"check_data('{pairs}')"),
         "data pack": (f"data pack {pairs} --out {out}/packed", f"pack_data('{pairs}', '{out}/packed')"),
@@ -50,20 +83,26 @@ def verbs(data: Path, out: Path) -> dict[str, tuple[str, str]]:
             f"data clicks {data}/log.csv --out {out}/c.csv",
             f"count_clicks('{data}/log.csv', '{out}/c.csv')",
         ),
-        "pretrain": (
-            f"pretrain micro data.train={pairs} {short} out={run}",
-            f"pretrain('micro', data={{'train': '{pairs}'}}, {steps}, out='{run}')",
-        ),
-        "finetune": (
-            f"finetune task=classification init={run} data.train={labels} {short} out={out}/tuned",
-            f"finetune(task='classification', init='{run}', data={{'train': '{labels}'}}, {steps}, out='{out}/tuned')",
-        ),
+        **{name: training_verb(name, data, out) for name in TRAININGS},
         "embed": (f"embed {run} {pairs} --out {out}/v.npz", f"embed('{run}', '{pairs}', '{out}/v.npz')"),
+        "embed, int8 to Parquet": (
+            f"embed {run} {pairs} --out {out}/v.parquet --precision int8",
+            f"embed('{run}', '{pairs}', '{out}/v.parquet', precision='int8')",
+        ),
         "evaluate": (f"evaluate {run} {pairs}", f"evaluate('{run}', '{pairs}')"),
+        "evaluate, compared in a report": (
+            f"evaluate {run} {pairs} --against {out}/teach --report {out}/r.html",
+            f"evaluate('{run}', '{pairs}', against='{out}/teach', report='{out}/r.html')",
+        ),
         "search, first": (f"search {run} {images} --text red", f"search('{run}', '{images}', 'red')"),
         "search, again": (f"search {run} {images} --text blue", f"search('{run}', '{images}', 'blue')"),
-        "predict": (f"predict {out}/tuned {images}", f"predict('{out}/tuned', '{images}')"),
+        "predict": (f"predict {tuned} {images}", f"predict('{tuned}', '{images}')"),
         "export": (f"export {run} --to timm --out {out}/timm", f"export('{run}', 'timm', '{out}/timm')"),
+        "export, ONNX in int8": (
+            f"export {run} --to onnx --int8 --out {out}/onnx",
+            f"export('{run}', 'onnx', '{out}/onnx', int8=True)",
+        ),
+        "doctor": ("doctor", "doctor()"),
     }
 
 
@@ -71,8 +110,9 @@ def over_http(data: Path, out: Path) -> dict[str, str]:
     pairs, cells = read_pairs(data / "pairs.csv"), {}
     with running_server(out / "server") as (api, pid):
 
-        def train(table: str, folder: str, **settings) -> str:
-            return qp.submit(str(api.base_url), data / table, out / folder, **settings, train={"steps": 20})["job"]
+        def train(name: str) -> str:
+            one = TRAININGS[name]
+            return qp.submit(str(api.base_url), data / one.data, out / name, one.preset, **one.settings(results))["job"]
 
         def post_all(path: str, with_texts: bool) -> None:
             for start in range(0, len(pairs), FILES_A_CALL):
@@ -86,15 +126,14 @@ def over_http(data: Path, out: Path) -> dict[str, str]:
             api.post(f"/api/jobs/{results['pretrain']}/search", data={"text": "red"}).raise_for_status()
 
         calls = {
-            "pretrain": lambda: train("pairs.csv", "run", preset="micro"),
-            "finetune": lambda: train("labels.csv", "tuned", task="classification", init=results["pretrain"]),
+            **{name: partial(train, name) for name in TRAININGS},
             "embed": lambda: post_all(f"/api/jobs/{results['pretrain']}/embed", True),
             "search, first": search,
             "search, again": search,
             "predict": lambda: post_all(f"/api/jobs/{results['finetune']}/predict", False),
             "export": lambda: api.get(f"/api/jobs/{results['pretrain']}/model?to=timm").raise_for_status(),
         }
-        results = {}
+        results: dict[str, Any] = {}
         for name, call in calls.items():
             started = time.perf_counter()
             results[name] = call()
@@ -127,6 +166,6 @@ def measure(options: argparse.Namespace) -> None:
 
 def main() -> None:
     parser = benchmark_parser(__doc__, work="runs/benchmark_verbs")
-    parser.add_argument("--sizes", nargs="+", type=int, default=[1_000, 60_000])
+    parser.add_argument("--sizes", nargs="+", type=int, default=[1_000, 20_000])
     parser.add_argument("--interfaces", nargs="+", choices=["CLI", "Python", "HTTP"], default=["CLI", "Python", "HTTP"])
     measure(parser.parse_args())
