@@ -91,8 +91,8 @@ class LoopConfig(Section):
     """`auto` is bf16 where the hardware has it, else fp16 with loss scaling on CUDA, and fp32 on a CPU or `mps`."""
     checkpoint_activations: Open[bool] = False
     """Recompute each block in the backward pass: less memory, about a third more arithmetic."""
-    cuda_graphs: bool = False
-    """Record whole steps on one CUDA GPU and replay them, which spares a small batch Python's overhead."""
+    cuda_graphs: bool | None = None
+    """Record whole steps on one CUDA GPU and replay them. Default: in pretraining, where it is known to be safe."""
     validate_every: Open[int | None] = Field(default=None, ge=1)
     """Steps between validations. Default: a quarter of the run, between 250 and 2,000."""
     checkpoint_every: Open[int | None] = Field(default=None, ge=1)

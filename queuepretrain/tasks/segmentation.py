@@ -81,7 +81,7 @@ class Segmentation(SpatialTask[ClassMask, "Tensor", "Tensor"]):
         classes = _object_classes(value_counts(sample, IGNORED + 1))
         if not len(classes):
             return None
-        return corner + LANDMARK_STEP * chance.choice(np.argwhere(sample == chance.choice(classes)))[::-1]
+        return corner + LANDMARK_STEP * np.flip(chance.choice(np.argwhere(sample == chance.choice(classes))))
 
     def collate_windows(self, targets: Sequence[ClassMask], windows: Sequence[Region], size: Size) -> Tensor:
         import torch

@@ -44,19 +44,16 @@ def train(
     loop = task.loop
     device = choose_device(loop.accelerator)
     dtype = training_dtype(loop.precision, device)
-    if loop.cuda_graphs and not (device.type == "cuda" and loop.ranks == 1 and task.can_replay):
-        others = "adapt, train.chunk_size, train.memory_gb or train.checkpoint_activations"
-        raise UserError(f"train.cuda_graphs needs one CUDA GPU, and does not work with {others}")
+    own_loggers, callbacks = observers or Observers()
+    task.replays = uses_graphs(task, device, has_callbacks=bool(callbacks))
     resume_from = newest_whole_checkpoint(run.checkpoints)
     verb = f"resuming from {resume_from.name}:" if resume_from else "training"
     place = f"{loop.ranks} x {device}" if loop.ranks > 1 else device
     log.info("%s %s steps of %d on %s in %s", verb, loop.steps, loop.total_batch, place, str(dtype)[6:])
     reporter, checkpoints = Reporter(run, task, unit, data.skips), Checkpoints(run.checkpoints, task, save_model)
     validates = len(data.val_dataloader()) > 0
-    own_loggers, callbacks = observers or Observers()
     named = named_logger(loop.logger, run)
     task.writes_to_loggers = False  # the reporter does, with the lines of metrics.jsonl
-    task.replays = loop.cuda_graphs
     options = trainer_options(loop, device)
     options["plugins"].append(AtomicCheckpointIO(run.checkpoints, task.frozen_names()))
     with _quiet_lightning():
@@ -106,6 +103,18 @@ def train(
             close_named(named)
             if trainer.is_global_zero:
                 plot_curves(run, task.monitor)
+
+
+def uses_graphs(task: Task, device: torch.device, has_callbacks: bool) -> bool:
+    """A replay runs no Python, so a user's own code gets one only on request."""
+    loop = task.loop
+    is_possible = device.type == "cuda" and loop.ranks == 1 and task.can_replay
+    if loop.cuda_graphs is None:
+        return is_possible and task.is_known_to_replay and not has_callbacks
+    if loop.cuda_graphs and not is_possible:
+        others = "adapt, train.chunk_size, train.memory_gb or train.checkpoint_activations"
+        raise UserError(f"train.cuda_graphs needs one CUDA GPU, and does not work with {others}")
+    return loop.cuda_graphs
 
 
 def _finish(run: Run, data: CountingDataModule, checkpoints: Checkpoints, steps: int | None) -> None:

@@ -51,6 +51,11 @@ class Task(pl.LightningModule):
     def can_replay(self) -> bool:
         return not self.loop.checkpoint_activations  # which saves the random state on the host
 
+    @property
+    def is_known_to_replay(self) -> bool:
+        """Whether all of a step is code that is known to decide nothing on the host."""
+        return False
+
     def frozen_names(self) -> set[str]:
         """Of the weights that no step changes."""
         towers = [part for part in self.modules() if isinstance(part, Tower)]

@@ -42,7 +42,8 @@ class Replay:
         self._met: set[Hashable] = set()
         self._recordings: dict[Hashable, Recording] = {}
         self._pool = torch.cuda.graph_pool_handle()  # shared, since no graph leaves anything there for another
-        self._has_room: bool | None = None
+        self._step_bytes = 0
+        self._has_room = True
 
     def step(self, batch: Batch) -> Figures | None:
         """Trains on `batch` and gives its figures. None if the step is left to the caller."""
@@ -65,15 +66,16 @@ class Replay:
         return dict(zip(recording.names, figures, strict=True))
 
     def _may_record(self) -> bool:
-        """Graphs keep a step's memory to themselves. A step that fills half of the card has no need of them."""
-        if self._has_room is None:
-            free, total = torch.cuda.mem_get_info()
-            reserved = torch.cuda.memory_reserved()
-            allowed = min(free + reserved, total * torch.cuda.get_per_process_memory_fraction())
-            self._has_room = 2 * reserved < allowed
-            if not self._has_room:
-                log.warning("a step takes over half of the GPU's memory, so train.cuda_graphs is not used")
-        return self._has_room and len(self._recordings) < MOST_GRAPHS
+        """Graphs keep their memory to themselves, and plain steps and validation need as much beside it."""
+        if not self._has_room:
+            return False
+        (free, total), reserved = torch.cuda.mem_get_info(), torch.cuda.memory_reserved()
+        allowed = min(free + reserved, total * torch.cuda.get_per_process_memory_fraction())
+        self._step_bytes = self._step_bytes or reserved
+        self._has_room = reserved + 2 * self._step_bytes < allowed and len(self._recordings) < MOST_GRAPHS
+        if not self._recordings:
+            log.info("steps %s", "are replayed as CUDA graphs" if self._has_room else "are too large for CUDA graphs")
+        return self._has_room
 
     def _record(self, batch: Batch) -> Recording:
         """Nothing is computed yet."""

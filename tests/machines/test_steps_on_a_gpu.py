@@ -4,6 +4,7 @@ import importlib
 import re
 import sys
 import time
+from contextlib import nullcontext
 from functools import cache, partial
 from pathlib import Path
 from typing import get_args
@@ -24,6 +25,8 @@ from queuepretrain.models.heads.format_1.fcos_loss import NO_BOX, fcos_loss
 from queuepretrain.models.towers.image import ImageTower
 from queuepretrain.models.towers.timm_backbone import create_backbone
 from queuepretrain.models.towers.tower import Projection
+from queuepretrain.training import loop
+from queuepretrain.training.optim.optimizer import TowerOptimizer
 
 
 @pytest.mark.parametrize("counts", [(0, 0), (1, 0), (9, 4)])
@@ -127,9 +130,42 @@ def test_replayed_steps_are_the_plain_ones(checks, cases, name, monkeypatch):
     assert checks.error_of(graphed.update, eager.update) < 0.02
 
 
-def test_a_step_that_fills_half_of_the_card_is_not_replayed(checks, cases, monkeypatch):
-    cpu_graphs.install(monkeypatch, free_bytes=2**29)
+def test_a_step_that_fills_a_third_of_the_card_is_not_replayed(checks, cases, monkeypatch):
+    cpu_graphs.install(monkeypatch, free_bytes=2**31)
     assert with_and_without_graphs(checks, cases[0], cases[1]["contrastive"])[1][1].replayed_steps == 0
+
+
+@pytest.mark.parametrize(
+    ("settings", "is_default"),
+    [
+        ({}, True),
+        ({"preset": "coca_micro"}, True),
+        ({"train.cuda_graphs": False}, False),
+        ({"image.model": "test_resnet", "image.options": {}}, False),
+        ({"train.chunk_size": 8}, False),
+        ({"train.compile": True}, False),
+        ({"augment": torch.clone}, False),
+        ({"loss": lambda image, text, ids: image.sum()}, False),
+        ({"callbacks": pl.Callback()}, False),
+    ],
+)
+def test_graphs_are_the_default_where_a_step_runs_only_our_code(cases, monkeypatch, settings, is_default):
+    choose = loop.uses_graphs
+
+    def on_each_device(task, _, has_callbacks):
+        assert [choose(task, torch.device(name), has_callbacks) for name in ("cuda", "cpu")] == [is_default, False]
+        raise Enough
+
+    monkeypatch.setattr(loop, "uses_graphs", on_each_device)
+    with pytest.raises(Enough):
+        qp.pretrain(**cases[0].micro | {"train.cuda_graphs": None} | settings, out=cases[0].fresh_folder())
+
+
+def test_the_checks_notice_a_dense_head_whose_rate_stays_as_recorded(checks, cases, monkeypatch):
+    cpu_graphs.install(monkeypatch)
+    monkeypatch.setattr(TowerOptimizer, "at_rates", lambda *_: nullcontext())
+    eager, graphed = with_and_without_graphs(checks, cases[0], cases[1]["detection"])[1]
+    assert checks.error_of(graphed.update, eager.update) > checks.TIGHT["update"]
 
 
 def test_graphs_are_refused_without_a_cuda_gpu(cases):

@@ -13,9 +13,12 @@ from tests.support.click_logs import write_csv, write_log
 Settings = dict[str, Any]  # with `task` for `finetune`, and else with `preset`
 
 SHORT = {"train.steps": 4, "train.batch_size": 16, "train.log_every": 1, "train.optimizer": "adamw", "data.workers": 0}
+SHORT["train.cuda_graphs"] = False
 ON_CPU = {"train.accelerator": "cpu", "train.precision": "fp32"}
 NO_CROPS = {"image.min_crop": 1, "image.flip": False}  # each device draws other numbers
 CROPS = {"image.min_crop": 0.5, "image.flip": True}
+# A hundredth of the usual. At full rates a dense head turns rounding noise into another run, even on one CPU.
+GENTLE = {"head.lr": 5e-5, "train.lr": 2e-6}
 RESNET = {"image.model": "test_resnet", "image.options": {}}
 
 
@@ -74,7 +77,7 @@ class Cases:
             train, val = (write(self.folder / task / part, 16, seed) for seed, part in enumerate(("train", "val")))
             return {"task": task, "init": self.encoder, "data.train": train, "data.val": val, **SHORT, **NO_CROPS}
 
-        wide = {"image.height": 64, "image.width": 96, "train.batch_size": 4}
+        wide = {"image.height": 64, "image.width": 96, "train.batch_size": 4} | GENTLE
         return {
             "classification": sets("classification", write_classes),
             "multilabel": sets("multilabel", _write_tags),

@@ -55,6 +55,8 @@ def graph_checks(cases: Cases, device: str) -> Iterator[Check]:
             yield f"{name}, replayed", partial(replays, cases, settings, device)
     yield "fp16, replayed", partial(replays, cases, cases.micro | {"train.precision": "fp16"}, device)
     yield "momentum, replayed", partial(replays, cases, cases.micro | {"queue.method": "momentum"}, device)
+    yield "clips, replayed", partial(replays, cases, cases.micro | {"image.frames": 2}, device)
+    yield "dropped patches, replayed", partial(replays, cases, cases.micro | {"image.patch_drop": 0.5}, device)
     yield "frozen, replayed", partial(replays, cases, cases.micro | {"text.freeze": "all"}, device)
     if device == "cuda" and has_native_bf16(torch.device(device)):
         yield "bf16, replayed", partial(replays, cases, cases.micro | {"train.precision": "bf16"}, device)

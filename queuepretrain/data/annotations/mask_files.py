@@ -125,7 +125,7 @@ class Census:
         grey_pixels = self.pixels[greys].sum()
         are_few = grey_pixels < 0.01 * self.pixels[WHITE]
         form_a_ramp = len(greys) > 2 and greys[-1] >= CUT
-        return (are_few or form_a_ramp) and self._filled(1, WHITE) < 0.25 * grey_pixels
+        return bool((are_few or form_a_ramp) and self._filled(1, WHITE) < 0.25 * grey_pixels)
 
     def _filled(self, low: int, high: int) -> float:
         """About how many pixels have a value in this range, and begin a 3 by 3 square of that value."""

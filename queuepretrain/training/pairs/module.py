@@ -12,6 +12,7 @@ from queuepretrain.data.batching.pairs import Batch
 from queuepretrain.errors import TrainingDivergedError, UserError
 from queuepretrain.models.description import DualEncoderDescription
 from queuepretrain.models.dual_encoder import DualEncoder
+from queuepretrain.models.fast.packed_layers import PACKED_FAMILIES
 from queuepretrain.objectives.pair_loss import AnyPairLoss, Figures, PairLoss
 from queuepretrain.training.data_module import TrainingLoader
 from queuepretrain.training.module import Task
@@ -50,7 +51,7 @@ class PretrainModule(Task):
         self.config, self.encoder = config, encoder
         encoder.image.set_frames(config.image.frames or 1)
         self.terms = nn.ModuleDict(terms_of(config, configured_loss(config, encoder.dim) if loss is None else loss))
-        self.augment = augment
+        self.augment, self._has_own_loss = augment, loss is not None
         self.facts: dict[str, str] = {}  # further rows of the model card
         self.monitor = "mean_recall" if config.caption.contrastive_weight else "caption_likelihood"
         self.averaged = None
@@ -167,6 +168,13 @@ class PretrainModule(Task):
     def can_replay(self) -> bool:
         loop = self.config.train
         return super().can_replay and not (loop.chunk_size or loop.memory_gb)
+
+    @property
+    def is_known_to_replay(self) -> bool:
+        has_own_parts = self._has_own_loss or self.augment is not None
+        text_family = self.encoder.text.backbone.config.model_type
+        has_known_towers = self.encoder.image.takes_shortcut and text_family in PACKED_FAMILIES
+        return has_known_towers and not (has_own_parts or self.config.train.compile)
 
     def completed(self, batch: Batch) -> Batch:
         for term in self.each_term:
