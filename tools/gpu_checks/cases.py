@@ -12,8 +12,14 @@ from tests.support.click_logs import write_csv, write_log
 
 Settings = dict[str, Any]  # with `task` for `finetune`, and else with `preset`
 
-SHORT = {"train.steps": 4, "train.batch_size": 16, "train.log_every": 1, "train.optimizer": "adamw", "data.workers": 0}
-SHORT["train.cuda_graphs"] = False
+SHORT = {
+    "train.steps": 4,
+    "train.batch_size": 16,
+    "train.log_every": 1,
+    "train.optimizer": "adamw",
+    "train.cuda_graphs": False,
+    "data.workers": 0,
+}
 ON_CPU = {"train.accelerator": "cpu", "train.precision": "fp32"}
 NO_CROPS = {"image.min_crop": 1, "image.flip": False}  # each device draws other numbers
 CROPS = {"image.min_crop": 0.5, "image.flip": True}

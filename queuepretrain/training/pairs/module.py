@@ -51,7 +51,7 @@ class PretrainModule(Task):
         self.config, self.encoder = config, encoder
         encoder.image.set_frames(config.image.frames or 1)
         self.terms = nn.ModuleDict(terms_of(config, configured_loss(config, encoder.dim) if loss is None else loss))
-        self.augment, self._has_own_loss = augment, loss is not None
+        self.augment = augment
         self.facts: dict[str, str] = {}  # further rows of the model card
         self.monitor = "mean_recall" if config.caption.contrastive_weight else "caption_likelihood"
         self.averaged = None
@@ -171,7 +171,7 @@ class PretrainModule(Task):
 
     @property
     def is_known_to_replay(self) -> bool:
-        has_own_parts = self._has_own_loss or self.augment is not None
+        has_own_parts = self.config.own.loss or self.config.own.augment
         text_family = self.encoder.text.backbone.config.model_type
         has_known_towers = self.encoder.image.takes_shortcut and text_family in PACKED_FAMILIES
         return has_known_towers and not (has_own_parts or self.config.train.compile)
