@@ -3,7 +3,7 @@
 import os
 
 import pytest
-from browser import choose_files, drop_files, expect_read, go, press, region
+from browser import choose_files, drop_files, expect_read, go, holding, press, region
 from playwright.sync_api import expect
 from serving import TOKEN, wait_until
 
@@ -12,7 +12,7 @@ import queuepretrain as qp
 
 def test_the_job_gets_the_files_as_they_are_now(page, server, scenes, tmp_path):
     table, lines = tmp_path / "t.csv", (scenes / "val.csv").read_text().splitlines()
-    sent, held = [], []
+    sent = []
     page.on("request", lambda call: call.method == "PUT" and sent.append(call.url.rpartition("/")[2]))
 
     def save(rows, header=lines[0]):
@@ -26,9 +26,9 @@ def test_the_job_gets_the_files_as_they_are_now(page, server, scenes, tmp_path):
     expect(page.get_by_role("button", name="Start training")).to_have_count(0)  # not on its pictures alone
     assert "--" not in region(page, "What was read").get_by_role("alert").inner_text()
 
-    page.route("**/t.csv", lambda route: held.append(route), times=1)
     save(11)
-    choose_files(page, table)
+    with holding(page, "**/t.csv"):
+        choose_files(page, table)
     expect(page.get_by_label("Sending t.csv")).to_be_visible()
     save(12)  # during the upload
     choose_files(page, table)
@@ -54,11 +54,11 @@ def test_the_job_gets_the_files_as_they_are_now(page, server, scenes, tmp_path):
 
 
 def test_a_download_keeps_its_own_jobs_name(page, server, served):
-    held, (job, _) = [], served["detection"]
-    page.route("**/model?to=model", lambda route: held.append(route))
+    job, _ = served["detection"]
     go(page, "jobs", job, "download")
     expect(page.get_by_role("listitem", name="timm")).to_contain_text("without the trained head")
-    press(page.get_by_role("listitem", name="model", exact=True), "Download")
+    with holding(page, "**/model?to=model") as held:
+        press(page.get_by_role("listitem", name="model", exact=True), "Download")
     go(page, "jobs", served["pretrain"][0], "download")
     expect(page.get_by_role("listitem", name="open_clip")).to_be_visible()
     with page.expect_download() as download:

@@ -6,9 +6,11 @@ With QUEUEPRETRAIN_SCREENSHOTS naming a folder, every layout that is checked is 
 import itertools
 import os
 import shutil
+from contextlib import contextmanager
 from pathlib import Path
 
 from playwright.sync_api import expect
+from serving import wait_until
 
 CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
 WIDTHS, SCHEMES = (390, 1024, 1440), ("light", "dark")
@@ -79,6 +81,20 @@ def drop_files(page, *paths):
     data = {"items": [], "files": list(map(str, paths)), "dragOperationsMask": 1}
     for kind in ("dragEnter", "dragOver", "drop"):
         session.send("Input.dispatchDragEvent", event | {"type": kind, "data": data})
+
+
+@contextmanager
+def holding(page, pattern):
+    """Leaves the block's next such request unanswered, and waits for it: the page may show it before making it."""
+    held = []
+
+    def has_come():
+        page.wait_for_timeout(1)  # Playwright calls handlers only while it is waited on
+        return held
+
+    page.route(pattern, lambda route: held.append(route), times=1)
+    yield held
+    wait_until(has_come)
 
 
 def expect_read(page, words):
