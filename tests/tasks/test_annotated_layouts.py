@@ -1,6 +1,7 @@
 """Each layout gives back the parts, boxes and masks that were written, and what is unsure is refused."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -177,13 +178,32 @@ def test_voc_takes_the_image_beside_its_file_in_any_case(tmp_path):
     assert splits.skips.omissions() == {"images with no annotation, or in no part": 2}
 
 
-def test_label_studios_coco_paths_are_found_by_name(tmp_path):
+@pytest.mark.parametrize("is_uploaded", [False, True])
+@pytest.mark.parametrize("prefix", ["..\\..\\studio\\media\\upload\\4\\", "/data/upload/4/", "C:\\Users\\me\\photos\\"])
+def test_label_studios_coco_paths_are_found_by_name(tmp_path, monkeypatch, prefix, is_uploaded):
+    if is_uploaded:
+        monkeypatch.setenv(boundary.VARIABLE, str(tmp_path))
     photos = random_set(0)["train"]
     for photo in photos:
         photo.save(tmp_path / "images")
-    write(tmp_path / "result.json", json.dumps(layouts.coco_of(photos, "..\\..\\studio\\media\\upload\\4\\")))
+    write(tmp_path / "result.json", json.dumps(layouts.coco_of(photos, prefix)))
     for source in (tmp_path, tmp_path / "result.json"):
         assert_holds(read("detection", source).train, photos, "detection")
+
+
+def test_an_uploads_own_paths_never_reach_the_servers_files(tmp_path, monkeypatch):
+    photos, upload, elsewhere = random_set(0)["train"], tmp_path / "upload", tmp_path / "elsewhere"
+    for photo in photos:
+        photo.save(upload / "images")
+        photo.save(elsewhere)
+    write(upload / "result.json", json.dumps(layouts.coco_of(photos, f"{elsewhere}/")))
+    monkeypatch.setenv(boundary.VARIABLE, str(upload))
+    images = read("detection", upload).train.images
+    assert sorted(images) == sorted(map(str, (upload / "images").iterdir()))
+
+    os.remove(images[0])
+    with pytest.raises(UserError, match="outside the upload, and no uploaded image"):
+        read("detection", upload)
 
 
 def test_numbered_objects_in_a_table_take_the_typed_names(tmp_path):

@@ -18,9 +18,13 @@ def is_allowed(path: str | os.PathLike[str]) -> bool:
     return not root or f"{os.path.abspath(path)}{os.sep}".startswith(root + os.sep)  # uploads hold no links
 
 
-def check_name(name: str, folder: str | os.PathLike[str]) -> None:
+def leads_outside(name: str, folder: str | os.PathLike[str]) -> bool:
     """`name` is a path that a user's file gives, relative to `folder`."""
-    if is_bounded() and (
+    return is_bounded() and bool(
         os.path.isabs(name) or NAMES_A_PROTOCOL.match(name) or not is_allowed(os.path.join(folder, name))
-    ):
+    )
+
+
+def check_name(name: str, folder: str | os.PathLike[str]) -> None:
+    if leads_outside(name, folder):
         raise UserError(f"'{name[:200]}' is outside the upload: name files by their paths within it")

@@ -11,7 +11,7 @@ from functools import cache
 from pathlib import Path
 
 from queuepretrain.config.data import MEDIA_SUFFIXES
-from queuepretrain.data.layout.boundary import check_name, is_allowed, is_bounded
+from queuepretrain.data.layout.boundary import check_name, is_allowed, is_bounded, leads_outside
 from queuepretrain.data.layout.parts import split_of
 from queuepretrain.data.layout.walk import walk, with_suffix
 from queuepretrain.errors import UserError
@@ -33,8 +33,12 @@ def resolve_images(names: Sequence[str], source: Path, image_root: Path | None) 
     if sample and all(name.startswith(("http://", "https://")) for name in sample):
         raise UserError(f"{source} {URLS_FIRST}")
     root = str(image_root_of(sample, source, image_root))
+    named, searched = list(filter(None, paths)), image_root or source.parent
+    if named and all(leads_outside(name.replace("\\", "/"), root) for name in named):
+        paths |= _found_in_upload(named, source, searched)
+        return [paths[name] for name in names]
     bounded, missing = is_bounded(), []
-    for name in filter(None, paths):
+    for name in named:
         forward = name.replace("\\", "/")
         if bounded:
             check_name(forward, root)
@@ -44,7 +48,7 @@ def resolve_images(names: Sequence[str], source: Path, image_root: Path | None) 
             missing.append(name)
     paths |= _respelt({name: paths[name] for name in missing})
     if missing and not any(_exists(path) for path in itertools.islice(filter(None, paths.values()), 10 * SAMPLE)):
-        paths |= _found_by_name(missing, source, image_root or source.parent)
+        paths |= _found_by_name(missing, source, searched)
     # `images/` with its file name missing is a blank cell, not a clip made of every other row's image.
     folders = {path.rpartition(os.sep)[0] for path in paths.values()}
     return ["" if paths[name] in folders else paths[name] for name in names]
@@ -71,7 +75,7 @@ def image_root_of(sample: Sequence[str], source: Path, image_root: Path | None) 
             usual += [path for path in sorted(parent.glob("*/")) if split_of(path.name) == split_of(stem)]
 
     def held(root: Path) -> int:
-        return sum(_exists(os.path.join(root, name)) for name in sample)
+        return sum(_exists(os.path.join(root, name)) for name in sample if not leads_outside(name, root))
 
     return max(filter(is_allowed, usual), key=held, default=folder).absolute()
 
@@ -125,6 +129,14 @@ def _found_by_name(names: list[str], source: Path, folder: Path) -> dict[str, st
     if found:
         name = next(iter(found))
         log.warning("%s: found %d images by their names alone, such as %s at %s", source, len(found), name, found[name])
+    return found
+
+
+def _found_in_upload(names: list[str], source: Path, folder: Path) -> dict[str, str]:
+    """The client's own paths, which mean nothing on a server and are never looked at there."""
+    found = _found_by_name(names, source, folder) if is_allowed(folder) else {}
+    if lost := next((name for name in names if name not in found), None):
+        raise UserError(f"'{lost[:200]}' is outside the upload, and no uploaded image is surely the same by its name")
     return found
 
 
