@@ -82,8 +82,8 @@ def test_sigkill_then_the_same_command(settings, unbroken, tmp_path):
 
 
 def test_twenty_kills_at_random_moments_lose_nothing(settings, tmp_path):
-    long = settings | {"train.steps": 200, "train.checkpoint_every": 2, "train.validate_every": 20}
-    for name in ("killed", "unbroken"):
+    for name, every in {"killed": 2, "unbroken": None}.items():
+        long = settings | {"train.steps": 200, "train.checkpoint_every": every, "train.validate_every": 20}
         (tmp_path / f"{name}.yaml").write_text(to_yaml(qp.pretrain_config("micro", **long, out=tmp_path / name)))
     command = [sys.executable, Path(__file__).parents[1] / "support/kill_repeatedly.py", "killed.yaml", "unbroken.yaml"]
     steps = json.loads(subprocess.check_output(command, cwd=tmp_path))
