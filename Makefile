@@ -7,8 +7,10 @@ BIN := .venv/bin
 demo: .venv/installed
 	$(BIN)/queuepretrain demo
 
-# Tiny models gain little from threads, so each core runs tests of its own.
+# Tiny models gain little from threads, so each core runs tests of its own. The tests start many processes,
+# and where Python may not write bytecode each would compile the package again.
 test: lint
+	$(BIN)/python -m compileall -q queuepretrain
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
 
 lint: .venv/installed-dev

@@ -20,7 +20,10 @@ def renumbered(ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """As `distinct`, for an array of indices."""
     first = np.full(ids.max(initial=-1) + 1, len(ids))
     np.minimum.at(first, ids, np.arange(len(ids)))
-    used = ids[np.sort(first[first < len(ids)])]
+    is_used = first < len(ids)
+    places = first[is_used]
+    places.sort()
+    used = ids[places]
     first[used] = np.arange(len(used))
     return used, first[ids]
 
@@ -62,7 +65,9 @@ class Pairs:
         texts, text_ids = distinct(text for pairs in sets for text in pairs.texts)
         rows, images_before, texts_before = [], 0, 0
         for pairs in sets:
-            rows.append(np.stack([pairs.rows[:, 0] + images_before, text_ids[pairs.rows[:, 1] + texts_before]], 1))
+            image_column = pairs.rows[:, 0] + images_before
+            text_column = text_ids[pairs.rows[:, 1] + texts_before]
+            rows.append(np.stack([image_column, text_column], 1))
             images_before, texts_before = images_before + len(pairs.images), texts_before + len(pairs.texts)
         return cls([image for pairs in sets for image in pairs.images], texts, np.concatenate(rows))
 

@@ -119,7 +119,8 @@ class Detection(SpatialTask[Objects, "list[Boxes]", "Boxes"]):
         return {"objects": objects}
 
     def measure(self, targets: Sequence[Objects]) -> Measures | None:
-        boxes = np.concatenate([target.boxes[target.iscrowd == 0] for target in targets])
+        singles = [target.boxes[target.iscrowd == 0] for target in targets]
+        boxes = np.concatenate(singles)
         sides = boxes[:, 2:] - boxes[:, :2]
         if not len(sides):
             return None

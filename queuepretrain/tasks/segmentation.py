@@ -81,7 +81,9 @@ class Segmentation(SpatialTask[ClassMask, "Tensor", "Tensor"]):
         classes = _object_classes(value_counts(sample, IGNORED + 1))
         if not len(classes):
             return None
-        return corner + LANDMARK_STEP * np.flip(chance.choice(np.argwhere(sample == chance.choice(classes))))
+        is_chosen = sample == chance.choice(classes)
+        place = chance.choice(np.argwhere(is_chosen))
+        return corner + LANDMARK_STEP * np.flip(place)
 
     def collate_windows(self, targets: Sequence[ClassMask], windows: Sequence[Region], size: Size) -> Tensor:
         import torch
@@ -109,7 +111,9 @@ def _widths(mask: np.ndarray) -> np.ndarray:
     """For each class of objects, the mean length of its runs along rows and columns. For squares it is their side."""
     areas, runs = value_counts(mask, IGNORED + 1), np.zeros(IGNORED + 1)
     for lines in (mask, mask.T):
-        for starts in (lines[:1], lines[1:][lines[1:] != lines[:-1]][:, None]):
+        changes = lines[1:] != lines[:-1]
+        later_starts = lines[1:][changes]
+        for starts in (lines[:1], later_starts[:, None]):
             runs += value_counts(starts, IGNORED + 1)
     classes = _object_classes(areas)
     return 2 * areas[classes] / runs[classes]

@@ -85,7 +85,8 @@ def read_annotated_splits(config: FinetuneConfig) -> AnnotatedSplits:
         return splits.holding_out(held_out(splits.marks, data.holdout, seen))
     if shared := splits.count_shared():
         splits.skips.note(f"{shared} validation images are also in the training set, which flatters the scores")
-    if known := len(np.unique(splits.copies[len(splits.train) :][seen[len(splits.train) :]])):
+    val_copies, val_seen = splits.copies[len(splits.train) :], seen[len(splits.train) :]
+    if known := len(np.unique(val_copies[val_seen])):
         splits.skips.note(f"init was trained on {known} of the validation images, which flatters the scores")
     return splits
 
@@ -118,7 +119,8 @@ def _read_as_spelt(
     learnable = np.array([task.can_learn(target) for target in train.targets], bool)
     kept = prints.readable[rows[: len(train)]] & learnable
     skips.leave_out("rows whose target is not among data.classes", int((~learnable).sum()))
-    rows = np.concatenate([rows[: len(train)][kept], rows[len(train) :]])
+    train_rows, val_rows = rows[: len(train)][kept], rows[len(train) :]
+    rows = np.concatenate([train_rows, val_rows])
     train = train.select(kept)
     if not train.images or (data.val and not val):
         cause = f". The first: {next(iter(skips.lost))}" if skips.lost else ""

@@ -64,8 +64,9 @@ class MaskFile:
             return mask[..., 0]
         if self.legend and self.legend.colours:
             return self._values_of_colours(mask[..., :3], self.legend.colours)
-        tint = np.abs(mask[..., 1:3].astype(np.int16) - mask[..., :1]).max()
-        if tint > (JPEG_NOISE if is_jpeg else 0):
+        red, others = mask[..., :1], mask[..., 1:3].astype(np.int16)
+        tints = others - red
+        if np.abs(tints).max() > (JPEG_NOISE if is_jpeg else 0):
             raise UserError(
                 f"{self.file} is a colour picture: save masks as index or palette PNGs, or list the colours in a "
                 "labelmap.txt"

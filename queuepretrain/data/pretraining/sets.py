@@ -116,8 +116,8 @@ def read_sets(
         ends = first[links.rows + len(pairs.images)]
         usable = marks[ends].all(1) & (ends[:, 0] != ends[:, 1])
         links = Links(images, ends[usable], links.weights[usable], marks)
-    rows = np.stack([first[pairs.rows[:, 0]], pairs.rows[:, 1]], axis=1)
-    readable = marks[rows[:, 0]] != 0
+    image_ids, text_ids = first[pairs.rows[:, 0]], pairs.rows[:, 1]
+    rows, readable = np.stack([image_ids, text_ids], axis=1), marks[image_ids] != 0
     source_of_row = np.repeat(np.arange(len(sets), dtype=np.int16), [len(one) for one in sets])
     merged = Pairs(images, pairs.texts, rows[readable], marks)
     return TrainingSets(merged, source_of_row[readable], val, skips, stream, links)

@@ -137,7 +137,8 @@ class ShardStream:
         """The row at `place` of an epoch: shards in a random order, and a window of them mixed at a time."""
         ends = _windows(self, seed, epoch)[1]
         number = int(np.searchsorted(ends, place, "right"))
-        return int(_window_rows(self, seed, epoch, number)[place - (ends[number - 1] if number else 0)])
+        start = int(ends[number - 1]) if number else 0
+        return int(_window_rows(self, seed, epoch, number)[place - start])
 
     def sample(self, row: int, problems: list[Problem], turn: int = 0) -> tuple[ImageFile, str]:
         """`turn` picks among a sample's captions."""
@@ -174,7 +175,8 @@ def _windows(stream: ShardStream, seed: int, epoch: int) -> tuple[list[np.ndarra
     """Each window's shards, and the place in the epoch where it ends."""
     order = np.random.default_rng([seed, epoch]).permutation(len(stream.shards))
     windows, counts = np.split(order, range(WINDOW, len(order), WINDOW)), np.diff(stream.starts)
-    return windows, np.cumsum([counts[window].sum() for window in windows])
+    sizes = [counts[window].sum() for window in windows]
+    return windows, np.cumsum(sizes)
 
 
 @lru_cache(maxsize=2)
@@ -183,7 +185,8 @@ def _window_rows(stream: ShardStream, seed: int, epoch: int, number: int) -> np.
     coming = [stream.shards[shard].location for window in windows[number + 1 : number + 2] for shard in window]
     if any(map(remote.is_url, coming)):
         threading.Thread(target=_fetch_ahead, args=(coming,), daemon=True).start()
-    rows = np.concatenate([np.arange(*stream.starts[shard : shard + 2]) for shard in windows[number]])
+    ranges = [np.arange(*stream.starts[shard : shard + 2]) for shard in windows[number]]
+    rows = np.concatenate(ranges)
     return np.random.default_rng([seed, epoch, number]).permutation(rows)
 
 

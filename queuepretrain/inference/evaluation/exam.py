@@ -95,8 +95,9 @@ class Queries:
         places = np.cumsum(self.scored) - 1
         found = {}
         for name, rows in groups.items():
-            scored = rows[self.scored[rows]]  # nested any deeper, numpy's overloads keep mypy busy for many minutes
-            found[name] = np.unique(self.of_row[places[scored]])
+            scored = rows[self.scored[rows]]
+            queries = self.of_row[places[scored]]
+            found[name] = np.unique(queries)
         return {name: queries for name, queries in found.items() if len(queries)}
 
 

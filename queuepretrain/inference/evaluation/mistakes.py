@@ -28,7 +28,8 @@ def tag_mistakes(scorer: TagScorer, images: Sequence[ImageFile]) -> list[Section
     (chances, flags), min_score, names = scorer.arrays(), scorer.min_score(), scorer.classes
     given = chances >= min_score
     missed, added = flags & ~given, given & ~flags
-    counts = np.stack([(flags & given).sum(0), missed.sum(0), added.sum(0), (~flags & ~given).sum(0)], 1)
+    outcomes = [(flags & given).sum(0), missed.sum(0), added.sum(0), (~flags & ~given).sum(0)]
+    counts = np.stack(outcomes, 1)
     rows = []
     for label in np.argsort(-counts[:, 1:3].sum(1), kind="stable"):
         instead = added[missed[:, label]].sum(0)
@@ -72,7 +73,9 @@ def _box_miss(query: int, image: ImageFile, judged: Judged, scorer: BoxScorer, m
     (right, wrong, missed), truth = judged.at(min_score), judged.truth
     lost = [scorer.classes[label] for label in truth.labels[missed]]
     false = [scorer.classes[label] for label in judged.labels[wrong]]
-    shown = view(query, np.concatenate([truth.boxes[missed], judged.boxes[wrong]]).reshape(-1, 2, 2).mean(1))
+    mistaken = [truth.boxes[missed], judged.boxes[wrong]]
+    centres = np.concatenate(mistaken).reshape(-1, 2, 2).mean(1)
+    shown = view(query, centres)
     true = shown.with_boxes([(truth.boxes[judged.partners[right]], [], FOUND), (truth.boxes[missed], lost, MISSED)])
     found = shown.with_boxes([(judged.boxes[right], [], FOUND), (judged.boxes[wrong], false, WRONG)])
     summary = Item(f"{len(right)} found, {len(missed)} missed, {len(wrong)} wrong{shown.remark}")
