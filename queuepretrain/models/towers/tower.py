@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable
+from functools import cache, partial
 from typing import Any, Literal
 
 import torch
@@ -11,7 +12,9 @@ from torch.utils.checkpoint import checkpoint
 
 from queuepretrain.errors import UserError
 
-MAX_COMPILED_SHAPES = 32
+MAX_COMPILED_VARIANTS = 32  # of one block: frozen or not, first, last, and its shapes
+
+Block = Callable[..., Tensor]
 
 
 class Projection(nn.Module):
@@ -47,7 +50,7 @@ class Tower(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.checkpoint_activations = False
-        self._compiled: Callable[..., Tensor] | None = None
+        self._compiled: Callable[[Block], Block] | None = None
 
     def layers(self) -> list[list[nn.Parameter]]:
         """The backbone's parameters from input to output: the embeddings, then one list a block."""
@@ -106,19 +109,15 @@ class Tower(nn.Module):
         """The rest of `pooled`, from `states_below(blocks, ...)` in any float type. Texts need their `mask` [B, L]."""
         raise NotImplementedError
 
-    def blocks(self, *inputs: Any) -> Tensor:
-        """The dense part of `pooled`, which is what can be compiled."""
-        raise NotImplementedError
-
     def compile_blocks(self, **options: Any) -> None:
-        """For training only, where batches come in a few fixed shapes."""
-        torch._dynamo.config.recompile_limit = max(torch._dynamo.config.recompile_limit, MAX_COMPILED_SHAPES)
-        self._compiled = torch.compile(type(self).blocks, dynamic=False, **options)
+        """For training only. A tower's blocks are alike, so one compilation serves them all."""
+        torch._dynamo.config.recompile_limit = max(torch._dynamo.config.recompile_limit, MAX_COMPILED_VARIANTS)
+        self._compiled = cache(partial(torch.compile, **options))
 
-    def run_blocks(self, *inputs: Any) -> Tensor:
-        return self._compiled(self, *inputs) if self._compiled and self.training else self.blocks(*inputs)
+    def run_block(self, block: Block, *inputs: Any) -> Tensor:
+        return self.checkpointed(self._compiled(block) if self._compiled and self.training else block, *inputs)
 
-    def run_block(self, block: Callable[..., Tensor], *inputs: Any) -> Tensor:
+    def checkpointed(self, block: Block, *inputs: Any) -> Tensor:
         if self.checkpoint_activations and self.training and torch.is_grad_enabled():
             return checkpoint(block, *inputs, use_reentrant=False)
         return block(*inputs)
