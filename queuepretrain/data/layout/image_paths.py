@@ -11,7 +11,7 @@ from functools import cache
 from pathlib import Path
 
 from queuepretrain.config.data import MEDIA_SUFFIXES
-from queuepretrain.data.layout.boundary import check_name, is_allowed, is_bounded, leads_outside
+from queuepretrain.data.layout.boundary import is_allowed, is_bounded, leads_outside
 from queuepretrain.data.layout.parts import split_of
 from queuepretrain.data.layout.walk import walk, with_suffix
 from queuepretrain.errors import UserError
@@ -33,22 +33,21 @@ def resolve_images(names: Sequence[str], source: Path, image_root: Path | None) 
     if sample and all(name.startswith(("http://", "https://")) for name in sample):
         raise UserError(f"{source} {URLS_FIRST}")
     root = str(image_root_of(sample, source, image_root))
-    named, searched = list(filter(None, paths)), image_root or source.parent
-    if named and all(leads_outside(name.replace("\\", "/"), root) for name in named):
-        paths |= _found_in_upload(named, source, searched)
-        return [paths[name] for name in names]
-    bounded, missing = is_bounded(), []
-    for name in named:
+    bounded, missing, outside = is_bounded(), [], []
+    for name in filter(None, paths):
         forward = name.replace("\\", "/")
-        if bounded:
-            check_name(forward, root)
+        if bounded and leads_outside(forward, root):  # a client's own path, which a server never looks at
+            outside.append(name)
+            continue
         is_absolute = forward.startswith("/") or (":" in forward and os.path.isabs(forward))  # C:/ on Windows
         path = paths[name] = os.path.normpath(forward if is_absolute else f"{root}/{forward}")
         if not _exists(path):
             missing.append(name)
     paths |= _respelt({name: paths[name] for name in missing})
-    if missing and not any(_exists(path) for path in itertools.islice(filter(None, paths.values()), 10 * SAMPLE)):
-        paths |= _found_by_name(missing, source, searched)
+    if (missing or outside) and not any(map(_exists, itertools.islice(filter(None, paths.values()), 10 * SAMPLE))):
+        paths |= _found_by_name(missing + outside, source, image_root or source.parent)
+    if lost := next((name for name in outside if not paths[name]), None):
+        raise UserError(f"'{lost[:200]}' is outside the upload, and no uploaded image is surely the same by its name")
     # `images/` with its file name missing is a blank cell, not a clip made of every other row's image.
     folders = {path.rpartition(os.sep)[0] for path in paths.values()}
     return ["" if paths[name] in folders else paths[name] for name in names]
@@ -109,7 +108,8 @@ def _respelt(missing: dict[str, str]) -> dict[str, str]:
 def _found_by_name(names: list[str], source: Path, folder: Path) -> dict[str, str]:
     """The paths are another machine's, or lack their folder: each is the file under `folder` that ends most like it."""
     by_name = defaultdict(list)
-    for file in with_suffix(walk(folder, depth=SEARCH_DEPTH) if folder.is_dir() else [], MEDIA_SUFFIXES):
+    can_search = is_allowed(folder) and folder.is_dir()
+    for file in with_suffix(walk(folder, depth=SEARCH_DEPTH) if can_search else [], MEDIA_SUFFIXES):
         own = _folded(os.path.basename(file))
         for key in (own, own.rpartition(".")[0]):  # a column of ids has no suffixes
             by_name[key].append(file)
@@ -129,14 +129,6 @@ def _found_by_name(names: list[str], source: Path, folder: Path) -> dict[str, st
     if found:
         name = next(iter(found))
         log.warning("%s: found %d images by their names alone, such as %s at %s", source, len(found), name, found[name])
-    return found
-
-
-def _found_in_upload(names: list[str], source: Path, folder: Path) -> dict[str, str]:
-    """The client's own paths, which mean nothing on a server and are never looked at there."""
-    found = _found_by_name(names, source, folder) if is_allowed(folder) else {}
-    if lost := next((name for name in names if name not in found), None):
-        raise UserError(f"'{lost[:200]}' is outside the upload, and no uploaded image is surely the same by its name")
     return found
 
 
