@@ -1,5 +1,6 @@
 """Timing whole processes, running many at once, and printing the figures."""
 
+import itertools
 import math
 import os
 import statistics
@@ -58,5 +59,5 @@ def spread(values: Iterable[float], digits: int = 1) -> str:
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-    for row in (header, ["---"] * len(header), *rows):
+    for row in itertools.chain([header, ["---"] * len(header)], rows):  # each as soon as it is measured
         print(f"| {' | '.join(map(str, row))} |", flush=True)

@@ -1,6 +1,7 @@
 """The GPU track: our pairs/s and open_clip's, each at its largest batch under the same memory cap.
 
     python -m tools.benchmarks gpu
+    python -m tools.benchmarks gpu --batch-size 32 --steps 600   # both at one batch
 
 It needs no network. Both batches come from one search with one budget, and both runs have as many loader workers.
 With --cpu it takes a few steps of toy towers, which checks the script and nothing else.
@@ -43,12 +44,13 @@ def rows_of(shape: str, options: argparse.Namespace, device: str, gigabytes: flo
     track, table, settings = write_generated_track(work, 4 * MAX_BATCH, 1024 if on_gpu else 16, shape)
     recipe = replace(tuned(ADAMW), epochs=1)
     search = ["-m", "tools.benchmarks.peers.peer_memory", peer_model(track, work, recipe), table, device, gigabytes]
-    size = int(subprocess.check_output([sys.executable, *map(str, search)]).split()[-1])
+    size = options.batch_size or int(subprocess.check_output([sys.executable, *map(str, search)]).split()[-1])
     if not size:
         raise SystemExit(f"no batch of open_clip's {shape} fits {gigabytes} GB")
     sample = write_pairs(work / "sample.csv", list(itertools.islice(itertools.cycle(read_pairs(table)), steps * size)))
     settings += [f"train.steps={steps}", f"train.accelerator={device}"]
-    settings += [f"train.memory_gb={gigabytes}" if on_gpu else f"train.batch_size={size}"]
+    searches = on_gpu and not options.batch_size
+    settings += [f"train.memory_gb={gigabytes}" if searches else f"train.batch_size={size}"]
 
     for compiled in (False,) if options.eager_only else (False, True):
         flags = f"{recipe.flags} {GRAPHS}" if compiled else recipe.flags
@@ -59,13 +61,15 @@ def rows_of(shape: str, options: argparse.Namespace, device: str, gigabytes: flo
         rates = [[run["pairs_per_second"] for run in side] for side in (theirs, ours)]
         ratio = spread((our / their for their, our in zip(*rates, strict=True)), 2)
         name = f"{shape}, {'compiled' if compiled else 'eager'}"
-        yield [name, size, spread(rates[0]), ours[-1]["batch_size"], spread(rates[1]), ratio]
+        seconds = [spread((run["seconds"] for run in side), 0) for side in (theirs, ours)]
+        yield [name, size, spread(rates[0]), seconds[0], ours[-1]["batch_size"], spread(rates[1]), seconds[1], ratio]
 
 
 def main() -> None:
     parser = benchmark_parser(__doc__, work="runs/benchmark-gpu", seeds=True)
     parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=["deit_roberta", "vit_b_32"])
     parser.add_argument("--memory-gb", type=float, default=8)
+    parser.add_argument("--batch-size", type=int, help="for both, in place of the largest")
     parser.add_argument("--steps", type=int, default=100)
     parser.add_argument("--eager-only", action="store_true")
     parser.add_argument("--cpu", action="store_true")
@@ -84,4 +88,5 @@ def main() -> None:
         parser.exit(2, f"error: {problem or 'torch sees no CUDA GPU'}. --cpu checks the script alone\n")
     rows = (row for shape in options.shapes for row in rows_of(shape, options, device, gigabytes))
     print()
-    print_table([title, "open_clip's batch", "Its pairs/s", "Our batch", "Our pairs/s", "Ratio"], rows)
+    columns = ["open_clip's batch", "pairs/s", "seconds", "Our batch", "pairs/s", "seconds", "Ratio of pairs/s"]
+    print_table([title, *columns], rows)
