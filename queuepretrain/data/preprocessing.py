@@ -27,9 +27,10 @@ def _resized(image: Image.Image, width: int, height: int, preprocessing: Preproc
     if preprocessing.resizer == "pillow":
         return image.resize((width, height), Image.Resampling[preprocessing.filter.upper()])
     # Pillow rounds up to a tenth of the pixels the other way, which can move a vector past a cosine of 0.9999.
+    import torch
     from torchvision.transforms.v2 import InterpolationMode, functional
 
-    pixels = functional.to_image(np.array(image))
+    pixels = torch.from_numpy(np.array(image)).permute(2, 0, 1)  # channels stay last, as the fast kernel wants
     resized = functional.resize(pixels, [height, width], InterpolationMode(preprocessing.filter), antialias=True)
     return Image.fromarray(resized.permute(1, 2, 0).numpy())
 
