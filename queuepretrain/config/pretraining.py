@@ -149,7 +149,7 @@ class TrainConfig(LoopConfig):
     memory_gb: Open[float | None] = Field(default=None, gt=0)
     """Use the largest batch that fits this much GPU memory, in place of `train.batch_size`."""
     compile: Open[bool] = False
-    """Run the towers' blocks through `torch.compile`."""
+    """Run the towers through `torch.compile`, with CUDA graphs on a GPU."""
     frozen_int8: Open[bool] = False
     """On an x86 CPU, run a teacher and `adapt`'s frozen blocks in 8 bits: faster, and slightly less exact."""
     closed_form_pairs: Open[int] = Field(default=8192, ge=0)

@@ -92,7 +92,7 @@ class LoopConfig(Section):
     checkpoint_activations: Open[bool] = False
     """Recompute each block in the backward pass: less memory, about a third more arithmetic."""
     cuda_graphs: bool | None = None
-    """Record whole steps on one CUDA GPU and replay them. Default: where it is known to be safe."""
+    """Record whole steps on one CUDA GPU and replay them. Default: in pretraining, where it is known to be safe."""
     validate_every: Open[int | None] = Field(default=None, ge=1)
     """Steps between validations. Default: a quarter of the run, between 250 and 2,000."""
     checkpoint_every: Open[int | None] = Field(default=None, ge=1)

@@ -60,10 +60,6 @@ class FinetuneModule(Task):
             groups += parameter_groups(self, layer, loop.lr * decay**depth, loop.weight_decay, muon)
         return groups
 
-    @property
-    def is_known_to_replay(self) -> bool:
-        return self.network.image.takes_shortcut and self.config.task != "vqa"
-
     def completed(self, batch: Batch) -> Batch:
         return batch | {"targets": self.task.in_few_shapes(batch["targets"])} if self.replays else batch
 

@@ -112,7 +112,7 @@ def uses_graphs(task: Task, device: torch.device, has_callbacks: bool) -> bool:
     if loop.cuda_graphs is None:
         return is_possible and task.is_known_to_replay and not has_callbacks
     if loop.cuda_graphs and not is_possible:
-        others = "adapt, train.chunk_size or train.checkpoint_activations"
+        others = "adapt, train.chunk_size, train.memory_gb or train.checkpoint_activations"
         raise UserError(f"train.cuda_graphs needs one CUDA GPU, and does not work with {others}")
     return loop.cuda_graphs
 

@@ -108,10 +108,6 @@ class Task(pl.LightningModule):
             optimizer: Any = self.trainer.optimizers[0]
             self.replay = Replay(self, self.loss_of, optimizer, getattr(self.trainer.precision_plugin, "scaler", None))
 
-    def on_validation_start(self) -> None:
-        if self.replay:
-            self.replay.make_room()
-
     def teardown(self, stage: str) -> None:
         self.replay = None  # and its memory
 
@@ -131,10 +127,8 @@ class Task(pl.LightningModule):
     def training_step(self, batch: Batch, batch_idx: int) -> Any:
         """The loss, or None if a graph has taken the whole step."""
         batch = self.completed(batch)
-        # A cached half-precision weight would outlive a recording, and would sum chunks' gradients in half precision.
-        with torch.autocast(self.device.type, enabled=torch.is_autocast_enabled(self.device.type), cache_enabled=False):
-            replayed = self.replay and self.replay.step(batch)
-            figures = replayed or self.loss_of(batch)
+        replayed = self.replay and self.replay.step(batch)
+        figures = replayed or self.loss_of(batch)
         if self._recorded:  # empty outside a Trainer
             self._recorded[-1] |= {name: value.detach() for name, value in figures.items()}
         return None if replayed else figures["loss"]

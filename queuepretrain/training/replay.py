@@ -12,7 +12,6 @@ from lightning_utilities.core.apply_func import apply_to_collection
 from torch import Tensor, nn
 
 from queuepretrain.data.batching.pairs import Batch
-from queuepretrain.models.hardware import is_out_of_memory
 from queuepretrain.objectives.pair_loss import Figures
 from queuepretrain.objectives.queue import FeatureQueue
 from queuepretrain.training.optim.optimizer import TowerOptimizer
@@ -32,10 +31,7 @@ class Recording(NamedTuple):
 
 
 class Replay:
-    """A step is recorded the second time that its shapes are met. The first time makes its kernels and its state.
-
-    Graphs keep a step's memory to themselves. They are dropped before anything else runs, so that it is needed once.
-    """
+    """A step is recorded the second time that its shapes are met. The first time makes its kernels and its state."""
 
     def __init__(self, module: nn.Module, loss_of: LossOf, optimizer: TowerOptimizer, scaler: Any) -> None:
         self.loss_of, self.optimizer = loss_of, optimizer
@@ -46,16 +42,20 @@ class Replay:
         self._met: set[Hashable] = set()
         self._recordings: dict[Hashable, Recording] = {}
         self._pool = torch.cuda.graph_pool_handle()  # shared, since no graph leaves anything there for another
-        self._served: list[int] = []
-        self._has_given_up = False
+        self._step_bytes = 0
+        self._has_room = True
 
     def step(self, batch: Batch) -> Figures | None:
         """Trains on `batch` and gives its figures. None if the step is left to the caller."""
         inputs = tensors_in(batch)
-        recording = self._recording_for(batch, tuple(tensor.shape for tensor in inputs))
-        if recording is None:
-            self.make_room()
-            return None
+        # A queue that is still filling has another shape in each step.
+        shapes = *(tensor.shape for tensor in inputs), *(queue.served for queue in self._queues)
+        if shapes not in self._recordings:
+            if shapes not in self._met or not self._may_record():
+                self._met.add(shapes)
+                return None
+            self._recordings[shapes] = self._record(batch)
+        recording = self._recordings[shapes]
         for place, tensor in zip(recording.inputs, inputs, strict=True):
             place.copy_(tensor)
         self._rates.copy_(torch.tensor([group["lr"] for group in self.optimizer.param_groups]), non_blocking=True)
@@ -65,46 +65,31 @@ class Replay:
         self.optimizer.skipped = skipped.bool()
         return dict(zip(recording.names, figures, strict=True))
 
-    def make_room(self) -> None:
-        """Gives back the graphs' memory. Each is recorded again when it is next needed."""
-        if self._recordings:
-            self._recordings.clear()
-            self._pool = torch.cuda.graph_pool_handle()
-            torch.cuda.empty_cache()
-
-    def _recording_for(self, batch: Batch, shapes: Hashable) -> Recording | None:
-        served = [queue.served for queue in self._queues]  # a queue that is filling has another shape in each step
-        is_known = shapes in self._met and served == self._served
-        self._met.add(shapes)
-        self._served = served
-        if not is_known or self._has_given_up or len(self._met) > MOST_GRAPHS:
-            return None
-        if shapes not in self._recordings:
-            try:
-                self._recordings[shapes] = self._record(batch)
-            except RuntimeError as error:
-                if not is_out_of_memory(error):
-                    raise
-                self._give_up()
-                return None
-            if not self.steps:
-                log.info("steps are replayed as CUDA graphs")
-        return self._recordings[shapes]
-
-    def _give_up(self) -> None:
-        """A recording cannot hand back cached memory as a plain step does, so it may fail where that one fits."""
-        log.info("steps are too large for CUDA graphs")
-        self._has_given_up = True
-        self.optimizer.zero_grad()
-        vars(self.optimizer).pop("grad_scale", None)  # GradScaler would multiply its next scale by this one
+    def _may_record(self) -> bool:
+        """Graphs keep their memory to themselves, and plain steps and validation need as much beside it."""
+        if not self._has_room:
+            return False
+        (free, total), reserved = torch.cuda.mem_get_info(), torch.cuda.memory_reserved()
+        allowed = min(free + reserved, total * torch.cuda.get_per_process_memory_fraction())
+        self._step_bytes = self._step_bytes or reserved
+        self._has_room = reserved + 2 * self._step_bytes < allowed and len(self._recordings) < MOST_GRAPHS
+        if not self._recordings:
+            log.info("steps %s", "are replayed as CUDA graphs" if self._has_room else "are too large for CUDA graphs")
+        return self._has_room
 
     def _record(self, batch: Batch) -> Recording:
         """Nothing is computed yet."""
-        batch = apply_to_collection(batch, Tensor, torch.clone)
-        graph, optimizer, device = torch.cuda.CUDAGraph(), self.optimizer, self._rates.device.type
+        batch, graph, optimizer = (
+            apply_to_collection(batch, Tensor, torch.clone),
+            torch.cuda.CUDAGraph(),
+            self.optimizer,
+        )
+        device = self._rates.device.type
         # The loader's thread pins memory meanwhile, which the default mode forbids.
         with torch.cuda.graph(graph, self._pool, capture_error_mode="thread_local"):
-            figures = self.loss_of(batch)
+            # A cached half-precision weight would outlive the recording.
+            with torch.autocast(device, enabled=torch.is_autocast_enabled(device), cache_enabled=False):
+                figures = self.loss_of(batch)
             with torch.autocast(device, enabled=False), optimizer.at_rates(self._rates):
                 self.scaler.scale(figures["loss"]).backward()
                 self.scaler.step(optimizer)

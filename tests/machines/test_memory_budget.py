@@ -32,7 +32,7 @@ def test_a_trial_takes_real_steps_at_the_size_asked_against_a_full_queue(small, 
 
     monkeypatch.setattr(qp.FeatureQueue, "negatives", noting)
     trial = trial_of(small | {"queue.size": 512})
-    trial.train(24)
+    trial.eager(24)
     assert shapes == [(24, 512), (24, 512)]
     assert trial.optimizer.state and not trial.optimizer.skipped
 
@@ -60,17 +60,19 @@ def test_a_trial_has_a_teachers_losses_and_its_uncaptioned_images(small, scenes,
     data = {"data.sources.more.path": scenes / "val"} if has_pairs else {"data.train": scenes / "train"}
     teacher = {"model": "some/teacher", "queue_size": 256}
     trial = trial_of(small | data | {"data.val": None, "teacher": teacher})
-    trial.train(24)
+    trial.eager(24)
     assert trial.data.uncaptioned and seen == [(24, 256, ["teacher"])] * 2
 
 
-def test_the_batch_leaves_a_tenth_of_the_budget_free(small, monkeypatch):
-    peaks = []  # a pair takes 8 MB
+@pytest.mark.parametrize(("compiled", "found"), [(False, 112), (True, 72)])
+def test_the_pools_of_cuda_graphs_are_measured_too(small, monkeypatch, compiled, found):
+    peaks = []  # a pair takes 8 MB, and 12 in a graph
     monkeypatch.setattr(batch_finder, "choose_device", lambda _: torch.device("cuda"))
     monkeypatch.setattr(batch_finder, "_forget_gpu_memory", lambda: None)
     monkeypatch.setattr(Trial, "__init__", lambda *_: None)
-    monkeypatch.setattr(Trial, "train", lambda _, size: peaks.append(8 * size))
+    monkeypatch.setattr(Trial, "eager", lambda _, size: peaks.append(8 * size))
+    monkeypatch.setattr(Trial, "compiled", lambda _, size: peaks.append(12 * size))
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda: (2**40, 2**40))
     monkeypatch.setattr(torch.cuda, "max_memory_reserved", lambda: peaks[-1] * 2**20)
-    config = qp.pretrain_config("micro", **small | {"train.memory_gb": 1})
-    assert batch_finder.largest_batch(config, read_splits(config)) == 112
+    config = qp.pretrain_config("micro", **small | {"train.memory_gb": 1, "train.compile": compiled})
+    assert batch_finder.largest_batch(config, read_splits(config)) == found

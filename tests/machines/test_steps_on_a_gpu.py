@@ -4,11 +4,10 @@ import importlib
 import re
 import sys
 import time
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 from functools import cache, partial
 from pathlib import Path
 from typing import get_args
-from weakref import WeakSet
 
 import cpu_graphs
 import pytest
@@ -131,36 +130,9 @@ def test_replayed_steps_are_the_plain_ones(checks, cases, name, monkeypatch):
     assert checks.error_of(graphed.update, eager.update) < 0.02
 
 
-def test_a_run_whose_recording_does_not_fit_goes_on_with_plain_steps(checks, cases, monkeypatch):
-    cpu_graphs.install(monkeypatch)
-    at_rates = TowerOptimizer.at_rates
-
-    @contextmanager
-    def running_out(*arguments):
-        with at_rates(*arguments):
-            yield
-        raise torch.OutOfMemoryError
-
-    monkeypatch.setattr(TowerOptimizer, "at_rates", running_out)
-    eager, graphed = with_and_without_graphs(checks, cases[0], cases[1]["contrastive"])[1]
-    assert graphed.replayed_steps == 0 and checks.error_of(graphed.update, eager.update) < 0.02
-
-
-def test_no_graph_holds_memory_while_a_plain_step_or_a_validation_runs(checks, cases, monkeypatch):
-    cpu_graphs.install(monkeypatch)
-    graphs, beside = WeakSet(), []
-    monkeypatch.setattr(torch.cuda, "CUDAGraph", lambda: graphs.add(graph := cpu_graphs.Graph()) or graph)
-
-    def count(*_):
-        beside.append(len(graphs))
-
-    def watch(_, module):
-        module.replays = True
-
-    hooks = pl.callbacks.LambdaCallback(on_fit_start=watch, on_before_backward=count, on_validation_batch_start=count)
-    trace, settings = checks.Trace(), {"train.accelerator": "cpu", "train.steps": 16, "train.validate_every": 8}
-    cases[0].train(cases[1]["contrastive"] | settings | {"train.batch_size": 3, "queue.size": 4}, [trace, hooks])
-    assert trace.replayed_steps >= 6 and beside and not any(beside)
+def test_a_step_that_fills_a_third_of_the_card_is_not_replayed(checks, cases, monkeypatch):
+    cpu_graphs.install(monkeypatch, free_bytes=2**31)
+    assert with_and_without_graphs(checks, cases[0], cases[1]["contrastive"])[1][1].replayed_steps == 0
 
 
 @pytest.mark.parametrize(
@@ -171,7 +143,7 @@ def test_no_graph_holds_memory_while_a_plain_step_or_a_validation_runs(checks, c
         ({"train.cuda_graphs": False}, False),
         ({"image.model": "test_resnet", "image.options": {}}, False),
         ({"train.chunk_size": 8}, False),
-        ({"train.compile": True}, True),
+        ({"train.compile": True}, False),
         ({"augment": torch.clone}, False),
         ({"loss": lambda image, text, ids: image.sum()}, False),
         ({"callbacks": pl.Callback()}, False),

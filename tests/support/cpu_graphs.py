@@ -43,16 +43,22 @@ class Graph(TorchDispatchMode):
 
 @contextmanager
 def recording(graph, *_, **__):
-    try:
-        with torch.random.fork_rng([]), graph:
-            yield
-    finally:
-        for tensor, before in reversed(graph.overwritten):
-            tensor.copy_(before)
+    with torch.random.fork_rng([]), graph:
+        yield
+    for tensor, before in reversed(graph.overwritten):
+        tensor.copy_(before)
 
 
-def install(monkeypatch):
-    stand_ins = {"CUDAGraph": Graph, "graph": recording, "graph_pool_handle": lambda: None}
+def install(monkeypatch, free_bytes=2**33):
+    """For a card of which a step takes 1 GB."""
+    stand_ins = {
+        "CUDAGraph": Graph,
+        "graph": recording,
+        "graph_pool_handle": lambda: None,
+        "mem_get_info": lambda: (free_bytes, 2**34),
+        "memory_reserved": lambda: 2**30,
+        "get_per_process_memory_fraction": lambda: 1.0,
+    }
     for name, stand_in in stand_ins.items():
         monkeypatch.setattr(torch.cuda, name, stand_in)
     monkeypatch.setattr(torch.Tensor, "is_cpu", False)  # Muon's route for a CPU counts its steps on the host

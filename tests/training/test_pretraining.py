@@ -200,18 +200,6 @@ def test_the_towers_compile_to_whole_graphs_with_the_same_gradients(small):
     torch.testing.assert_close(*results, atol=1e-4, rtol=1e-3)
 
 
-def test_a_deep_tower_costs_no_more_compilations_than_a_shallow_one(small):
-    def compilations(depth):
-        torch.compiler.reset()
-        module, data = parts(small | {"image.options": small["image.options"] | {"depth": depth}})
-        graphs = []
-        module.encoder.image.compile_blocks(backend=lambda graph, _: graphs.append(graph) or graph)
-        module.training_step(next(iter(data.train_dataloader())), 0)
-        return [len(graph.graph.nodes) for graph in graphs]
-
-    assert compilations(2) == compilations(5) != []
-
-
 def test_the_closed_form_start_retrieves_before_any_real_step(small, trained, tmp_path):
     text = tmp_path / "text"
     shutil.copytree(small["text.model"], text)

@@ -29,7 +29,6 @@ Check = tuple[str, Callable[[], str]]  # a name, and a function that gives its f
 NEVER_WAIT = ("contrastive", "muon", "coca", "clicks", "teacher", *get_args(TaskName))
 NEVER_REPLAYED = ("adapt", "momentum, in chunks", "frozen, checkpointed")
 BUDGET_GB = 1
-REPLAYED = {"train.cuda_graphs": True, "queue.size": 256, "train.steps": 24, "train.validate_every": 12}
 
 
 class SkippedError(Exception):
@@ -46,7 +45,7 @@ def training_checks(cases: Cases, device: str) -> Iterator[Check]:
     yield "resume", partial(resumes, cases, device)
     for name in NEVER_WAIT:
         yield f"{name}: no step waits", partial(never_waits, cases, every[name], device)
-    yield "train.memory_gb", partial(keeps_to_its_budget, cases, device, {})
+    yield "train.memory_gb", partial(keeps_to_its_budget, cases, device, compiled=False)
 
 
 def graph_checks(cases: Cases, device: str) -> Iterator[Check]:
@@ -62,9 +61,6 @@ def graph_checks(cases: Cases, device: str) -> Iterator[Check]:
     if device == "cuda" and has_native_bf16(torch.device(device)):
         yield "bf16, replayed", partial(replays, cases, cases.micro | {"train.precision": "bf16"}, device)
     yield "resume, replayed", partial(resumes, cases, device, graphs=True)
-    yield "validated, replayed", partial(replays, cases, cases.micro | {"train.validate_every": 8}, device)
-    yield "a recording that does not fit", partial(goes_on_without_graphs, cases, device)
-    yield "train.memory_gb, replayed", partial(keeps_to_its_budget, cases, device, REPLAYED)
 
 
 def compile_checks(cases: Cases, device: str) -> Iterator[Check]:
@@ -75,9 +71,7 @@ def compile_checks(cases: Cases, device: str) -> Iterator[Check]:
 
     reference, settings = partial(Reference.of, cases, cases.micro), cases.micro | {"train.compile": True}
     yield "compiled", partial(if_it_compiles, partial(agrees, reference, cases, settings, device, "auto"))
-    yield "compiled, replayed", partial(if_it_compiles, partial(replays, cases, settings, device))
-    within_budget = partial(keeps_to_its_budget, cases, device, REPLAYED | {"train.compile": True})
-    yield "train.memory_gb, compiled", partial(if_it_compiles, within_budget)
+    yield "train.memory_gb, compiled", partial(if_it_compiles, partial(keeps_to_its_budget, cases, device, True))
 
 
 def precisions(device: str) -> list[str]:
@@ -122,25 +116,6 @@ def replays(cases: Cases, settings: Settings, device: str) -> str:
     return f"{graphed.replayed_steps} of 24 steps: {within(errors, limits)}"
 
 
-def goes_on_without_graphs(cases: Cases, device: str) -> str:
-    require_graphs(device)
-
-    def ask_for_too_much(*_: Any) -> None:
-        if torch.cuda.is_current_stream_capturing():
-            torch.empty(2**40, device=device)
-
-    def burden(_: pl.Trainer, module: Any) -> None:
-        module.encoder.text.projection.weight.register_hook(ask_for_too_much)
-
-    settings, eager = cases.micro | {"train.accelerator": device, "train.precision": "fp32", "train.steps": 12}, Trace()
-    cases.train(settings, eager)
-    refused = Trace(eager.start)
-    cases.train(settings | {"train.cuda_graphs": True}, [refused, pl.callbacks.LambdaCallback(on_train_start=burden)])
-    if refused.replayed_steps:
-        raise AssertionError("the recording did not fail")
-    return within({"update": error_of(refused.update, eager.update)}, TIGHT)
-
-
 def resumes(cases: Cases, device: str, graphs: bool = False) -> str:
     """With the device's own precision, loader workers and random draws."""
     if graphs:
@@ -181,15 +156,12 @@ def never_waits(cases: Cases, settings: Settings, device: str) -> str:
     return ""
 
 
-def keeps_to_its_budget(cases: Cases, device: str, settings: Settings) -> str:
+def keeps_to_its_budget(cases: Cases, device: str, compiled: bool) -> str:
     if device != "cuda":
         raise SkippedError("it is a budget of CUDA memory")
     tower = {"depth": 4, "embed_dim": 384, "num_heads": 6}  # about 12 MB a pair, so the budget is what limits the batch
     large = {"image.size": 224, "image.options": tower, "text.freeze": "all", "queue.size": 2**16}
-    trace = Trace()
-    run = cases.train(cases.micro | large | settings | {"train.memory_gb": BUDGET_GB}, trace)
-    if settings.get("train.cuda_graphs") and not trace.replayed_steps:
-        raise AssertionError("no step was replayed")
+    run = cases.train(cases.micro | large | {"train.memory_gb": BUDGET_GB, "train.compile": compiled})
     batch, peak = run.started_with()["settings"]["train.batch_size"], float(logged(run, "peak_memory_mb").max())
     figures = f"a batch of {batch} took {peak:.0f} MB"
     if not 0.4 < peak / (1024 * BUDGET_GB) <= 1:

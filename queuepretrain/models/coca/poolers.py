@@ -50,6 +50,9 @@ class PooledImageTower(ImageTower):
 
     def context(self, pixels: Tensor) -> Tensor:
         """[B, tokens, width]: what the decoder reads."""
+        return self.run_blocks(pixels)
+
+    def blocks(self, pixels: Tensor) -> Tensor:
         tokens = self.patch_tokens(pixels)
         return self.for_decoder(tokens) if self.for_decoder else tokens
 

@@ -50,7 +50,7 @@ class CausalTextTower(TextTower):
         """[T, width]."""
         words = self.words(packing.flat(tokens))
         words = torch.where(packing.flat(_is_last(packing.mask))[:, None], self.designated, words)
-        return self.blocks(self.embed(words, packing.positions()), packing)
+        return self.run_blocks(self.embed(words, packing.positions()), packing)
 
     def pooled(self, tokens: Tensor, mask: Tensor, places: Tensor | None = None) -> Tensor:
         packing = Packing.of(mask.bool(), places, causal=True)

@@ -36,9 +36,14 @@ class ClipTextTower(TextTower):
     def pooled(self, tokens: Tensor, mask: Tensor, places: Tensor | None = None) -> Tensor:
         if self.is_packed and places is not None:
             packing = self._packing(mask, places, tokens)
-            return self._pooled_above(0, self._embedded(tokens, packing), packing)
-        hidden = self.checkpointed(lambda: self.backbone(input_ids=tokens).last_hidden_state)
+            return self.run_blocks(self._embedded(tokens, packing), packing)
+        hidden = self.run_block(lambda: self.backbone(input_ids=tokens).last_hidden_state)
         return self._head(pool(hidden, mask, "last"))
+
+    def blocks(self, hidden: Tensor, layout: Layout) -> Tensor:
+        """[T, width] to the pooled features."""
+        assert isinstance(layout, Packing)
+        return self._pooled_above(0, hidden, layout)
 
     def _packing(self, mask: Tensor, places: Tensor | None, tokens: Tensor | None = None) -> Packing:
         if not self.is_causal:

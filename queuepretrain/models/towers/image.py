@@ -176,8 +176,8 @@ class ImageTower(Tower):
     def pooled(self, pixels: Tensor) -> Tensor:
         frames = pixels.shape[1] // 3
         if frames == 1:
-            return self._pooled_stills(pixels)
-        each = self._pooled_stills(_stills(pixels)).unflatten(0, (-1, frames)).float()
+            return self.run_blocks(pixels)
+        each = self.run_blocks(_stills(pixels)).unflatten(0, (-1, frames)).float()
         return each.mean(1) if self.frames == 1 else each.mean(1) + self.trend(each)
 
     def states_below(self, blocks: int, pixels: Tensor) -> Tensor:
@@ -192,7 +192,7 @@ class ImageTower(Tower):
         time = torch.linspace(-1, 1, self.frames, device=frames.device)
         return self.motion((frames.movedim(1, -1) * time).sum(-1))
 
-    def _pooled_stills(self, pixels: Tensor) -> Tensor:
+    def blocks(self, pixels: Tensor) -> Tensor:
         if self.takes_shortcut:
             return vit.pooled(self.backbone, self.normalise(pixels), self.run_block)
         return self.run_block(self.backbone, self.normalise(pixels))

@@ -116,9 +116,9 @@ class TextTower(Tower):
         """Without `places`, the transformers model itself runs, on the padded batch."""
         if self.is_packed and places is not None:
             packing = self._packing(mask, places, tokens)
-            hidden = packing.by_item(self.blocks(self._embedded(tokens, packing), packing))
+            hidden = packing.by_item(self.run_blocks(self._embedded(tokens, packing), packing))
         else:
-            hidden = self.checkpointed(lambda: self.backbone(input_ids=tokens, attention_mask=mask.long())[0])
+            hidden = self.run_block(lambda: self.backbone(input_ids=tokens, attention_mask=mask.long())[0])
         return pool(hidden, mask, self.pooling)
 
     def states_below(self, blocks: int, tokens: Tensor, mask: Tensor, places: Tensor | None = None) -> Tensor:

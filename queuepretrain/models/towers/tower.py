@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Callable
-from functools import cache, partial
 from typing import Any, Literal
 
 import torch
@@ -12,9 +11,7 @@ from torch.utils.checkpoint import checkpoint
 
 from queuepretrain.errors import UserError
 
-MAX_COMPILED_VARIANTS = 32  # of one block: frozen or not, first, last, and its shapes
-
-Block = Callable[..., Tensor]
+MAX_COMPILED_SHAPES = 32
 
 
 class Projection(nn.Module):
@@ -50,7 +47,7 @@ class Tower(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.checkpoint_activations = False
-        self._compiled: Callable[[Block], Block] | None = None
+        self._compiled: Callable[..., Tensor] | None = None
 
     def layers(self) -> list[list[nn.Parameter]]:
         """The backbone's parameters from input to output: the embeddings, then one list a block."""
@@ -109,15 +106,19 @@ class Tower(nn.Module):
         """The rest of `pooled`, from `states_below(blocks, ...)` in any float type. Texts need their `mask` [B, L]."""
         raise NotImplementedError
 
+    def blocks(self, *inputs: Any) -> Tensor:
+        """The dense part of `pooled`, which is what can be compiled."""
+        raise NotImplementedError
+
     def compile_blocks(self, **options: Any) -> None:
-        """For training only. A tower's blocks are alike, so one compilation serves them all."""
-        torch._dynamo.config.recompile_limit = max(torch._dynamo.config.recompile_limit, MAX_COMPILED_VARIANTS)
-        self._compiled = cache(partial(torch.compile, **options))
+        """For training only, where batches come in a few fixed shapes."""
+        torch._dynamo.config.recompile_limit = max(torch._dynamo.config.recompile_limit, MAX_COMPILED_SHAPES)
+        self._compiled = torch.compile(type(self).blocks, dynamic=False, **options)
 
-    def run_block(self, block: Block, *inputs: Any) -> Tensor:
-        return self.checkpointed(self._compiled(block) if self._compiled and self.training else block, *inputs)
+    def run_blocks(self, *inputs: Any) -> Tensor:
+        return self._compiled(self, *inputs) if self._compiled and self.training else self.blocks(*inputs)
 
-    def checkpointed(self, block: Block, *inputs: Any) -> Tensor:
+    def run_block(self, block: Callable[..., Tensor], *inputs: Any) -> Tensor:
         if self.checkpoint_activations and self.training and torch.is_grad_enabled():
             return checkpoint(block, *inputs, use_reentrant=False)
         return block(*inputs)

@@ -23,6 +23,7 @@ from queuepretrain.training.teacher.stand_in import RandomLessons
 BATCH_MULTIPLE = 8
 MAX_BATCH = 4096
 HEADROOM = 0.9  # for the CUDA context and fragmentation
+STEP_BACK = 0.85
 
 
 def largest_fitting(fits: Callable[[int], bool], limit: int) -> int:
@@ -32,6 +33,13 @@ def largest_fitting(fits: Callable[[int], bool], limit: int) -> int:
         trial = min(max(1, 2 * low), (low + high) // 2)
         low, high = (trial, high) if fits(trial * BATCH_MULTIPLE) else (low, trial)
     return low * BATCH_MULTIPLE
+
+
+def first_fitting(fits: Callable[[int], bool], size: int) -> int:
+    """From `size` down in long strides, for when each trial costs a compilation."""
+    while size and not fits(size):
+        size = int(size * STEP_BACK) // BATCH_MULTIPLE * BATCH_MULTIPLE
+    return size
 
 
 class Trial:
@@ -74,12 +82,13 @@ class Trial:
             batch |= data.links.of_step(0, size // 2 if self.longest else size, loop.seed)
         return data.transfer_batch_to_device(batch, self.device, 0)
 
-    def train(self, size: int) -> None:
+    def eager(self, size: int, steps: int = 2) -> None:
         """The second step has the optimiser's state in memory too."""
         batch, dtype = self.batch(size), training_dtype(self.module.config.train.precision, self.device)
         self.module.train()
-        for _ in range(2):
+        for _ in range(steps):
             self.optimizer.zero_grad()
+            torch.compiler.cudagraph_mark_step_begin()
             with autocast(self.device, dtype):
                 loss = self.module.training_step(batch, 0)
             loss.backward()
@@ -89,6 +98,14 @@ class Trial:
         with torch.no_grad(), autocast(self.device, dtype):  # as validation does
             shape = (VALIDATION_BATCH, 3 * tower.frames, *tower.size)
             tower.eval()(torch.zeros(shape, dtype=torch.uint8, device=self.device))
+
+    def compiled(self, size: int) -> None:
+        """CUDA graphs keep a pool that nothing else may use. They are recorded in the second step."""
+        self.module.compile_towers()
+        try:
+            self.eager(size, 3)
+        finally:
+            torch.compiler.reset()
 
 
 def memory_budget(gigabytes: float) -> float:
@@ -117,7 +134,9 @@ def largest_batch(config: PretrainConfig, splits: Splits) -> int:
     if device.type != "cuda":
         raise UserError(f"train.memory_gb is a budget of CUDA memory; on {device.type}, set train.batch_size")
     budget, trial = memory_budget(config.train.memory_gb or 0), Trial(config, splits, device)
-    found = largest_fitting(partial(fits_within, budget, trial.train), min(MAX_BATCH, splits.samples))
+    found = largest_fitting(partial(fits_within, budget, trial.eager), min(MAX_BATCH, splits.samples))
+    if config.train.compile:
+        found = first_fitting(partial(fits_within, budget, trial.compiled), found)
     del trial
     _forget_gpu_memory()  # or the run would report the peak of a trial that did not fit
     if not found:

@@ -86,4 +86,7 @@ def _in_chunks[Output](network: Callable[..., Output], chunks: Sequence[Sequence
     """Several chunks are gradient caching: each is encoded again, with its random state, in the backward pass."""
     if len(chunks) == 1 or not torch.is_grad_enabled():
         return [network(*chunk) for chunk in chunks]
-    return [checkpoint(network, *chunk, use_reentrant=False) for chunk in chunks]
+    device = chunks[0][0].device.type
+    # Shared half-precision copies of the weights would also sum the chunks' gradients in half precision.
+    with torch.autocast(device, enabled=torch.is_autocast_enabled(device), cache_enabled=False):
+        return [checkpoint(network, *chunk, use_reentrant=False) for chunk in chunks]

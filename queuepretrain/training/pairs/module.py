@@ -128,8 +128,13 @@ class PretrainModule(Task):
             self.averaged.image.load_state_dict(self.encoder.image.state_dict())
             self.averaged.text.load_state_dict(self.encoder.text.state_dict())
         if self.config.train.compile:
-            self.encoder.image.compile_blocks()
-            self.encoder.text.compile_blocks()
+            self.compile_towers()
+
+    def compile_towers(self) -> None:
+        # A CUDA graph owns one set of activations, and gradient caching needs the tower several times a step.
+        graphs = self.device.type == "cuda" and not self.config.train.chunk_size and not self.replays
+        for tower in (self.encoder.image, self.encoder.text):
+            tower.compile_blocks(mode="reduce-overhead" if graphs else None)
 
     def _prepare_for(self, loader: Any) -> Sample:
         if not (isinstance(loader, TrainingLoader) and isinstance(loader.data, PairDataModule)):
@@ -154,16 +159,22 @@ class PretrainModule(Task):
         frozen = sample.encode_frozen(self.total_steps, self.constant_sides)
         return {side: PooledFeatures(features) for side, features in frozen.items()}
 
+    def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
+        super().on_train_batch_start(batch, batch_idx)
+        if self.config.train.compile:
+            torch.compiler.cudagraph_mark_step_begin()
+
     @property
     def can_replay(self) -> bool:
-        return super().can_replay and not self.config.train.chunk_size
+        loop = self.config.train
+        return super().can_replay and not (loop.chunk_size or loop.memory_gb)
 
     @property
     def is_known_to_replay(self) -> bool:
         has_own_parts = self.config.own.loss or self.config.own.augment
         text_family = self.encoder.text.backbone.config.model_type
         has_known_towers = self.encoder.image.takes_shortcut and text_family in PACKED_FAMILIES
-        return has_known_towers and not has_own_parts
+        return has_known_towers and not (has_own_parts or self.config.train.compile)
 
     def completed(self, batch: Batch) -> Batch:
         for term in self.each_term:
