@@ -1,6 +1,5 @@
 """A decoded picture at a model's input size, pixel for pixel as the model's own library makes it."""
 
-import numpy as np
 from PIL import Image
 
 from queuepretrain.config.preprocessing import Preprocessing
@@ -27,10 +26,9 @@ def _resized(image: Image.Image, width: int, height: int, preprocessing: Preproc
     if preprocessing.resizer == "pillow":
         return image.resize((width, height), Image.Resampling[preprocessing.filter.upper()])
     # Pillow rounds up to a tenth of the pixels the other way, which can move a vector past a cosine of 0.9999.
-    import torch
     from torchvision.transforms.v2 import InterpolationMode, functional
 
-    pixels = torch.from_numpy(np.array(image)).permute(2, 0, 1)  # channels stay last, as the fast kernel wants
+    pixels = functional.pil_to_tensor(image)  # its channels stay last in memory, as the fast kernel wants
     resized = functional.resize(pixels, [height, width], InterpolationMode(preprocessing.filter), antialias=True)
     return Image.fromarray(resized.permute(1, 2, 0).numpy())
 
