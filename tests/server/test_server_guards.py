@@ -84,7 +84,7 @@ def test_settings_name_nothing_of_the_servers(strict, scenes, trained):
 def test_tables_name_nothing_outside_the_upload(strict, scenes, photos, tmp_path):
     for name in (scenes / "val/00000.png", "../plan.json", "..\\plan.json", f"{strict.url}/a.png", "pipe:true"):
         table = photos["val.csv"] + f"{name},outside\n".encode()
-        assert_refused(strict, strict.post_job(photos | {"val.csv": table}), 422, "outside the upload")
+        assert_refused(strict, strict.post_job(photos | {"val.csv": table}), 422, "outside the upload: name files")
     assert_refused(
         strict, strict.post_job(photos, settings={"data.train": "{.,.}{.,.}/*.tar"}), 422, "outside the upload"
     )

@@ -11,7 +11,7 @@ from functools import cache
 from pathlib import Path
 
 from queuepretrain.config.data import MEDIA_SUFFIXES
-from queuepretrain.data.layout.boundary import is_allowed, is_bounded, leads_outside
+from queuepretrain.data.layout.boundary import check_name, is_allowed, is_bounded, leads_outside
 from queuepretrain.data.layout.parts import split_of
 from queuepretrain.data.layout.walk import walk, with_suffix
 from queuepretrain.errors import UserError
@@ -46,6 +46,8 @@ def resolve_images(names: Sequence[str], source: Path, image_root: Path | None) 
     paths |= _respelt({name: paths[name] for name in missing})
     if (missing or outside) and not any(map(_exists, itertools.islice(filter(None, paths.values()), 10 * SAMPLE))):
         paths |= _found_by_name(missing + outside, source, image_root or source.parent)
+    elif outside:  # among paths that lead to images, so it is not looked for by name
+        check_name(outside[0].replace("\\", "/"), root)
     if lost := next((name for name in outside if not paths[name]), None):
         raise UserError(f"'{lost[:200]}' is outside the upload, and no uploaded image is surely the same by its name")
     # `images/` with its file name missing is a blank cell, not a clip made of every other row's image.
