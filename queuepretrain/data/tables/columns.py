@@ -5,6 +5,7 @@ import logging
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal
 
@@ -81,6 +82,7 @@ def label_column(chosen: str | None, required: bool = True) -> Column:
     return Column("label", names, chosen, required)
 
 
+@lru_cache(maxsize=1024)  # the search for a header compares each of its candidates with the same usual names
 def simplify(name: str) -> str:
     return re.sub(r"[\W_]", "", name.casefold()) or name
 
