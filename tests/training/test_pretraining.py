@@ -89,8 +89,9 @@ def test_variants_train(small, tmp_path, changes):
     assert all(tensor.isfinite().all() for tensor in end.values())
 
 
-@pytest.mark.parametrize("frozen", [["image"], ["text"], ["image", "text"]], ids="+".join)
-def test_a_frozen_tower_encodes_each_item_once_and_trains_to_the_same_model(small, tmp_path, monkeypatch, frozen):
+@pytest.fixture
+def seen(monkeypatch):
+    """How many items each side's tower has encoded."""
     seen = Counter()
     for side, tower in (("image", ImageTower), ("text", TextTower)):
 
@@ -99,6 +100,26 @@ def test_a_frozen_tower_encodes_each_item_once_and_trains_to_the_same_model(smal
             return pooled(self, first, *rest)
 
         monkeypatch.setattr(tower, "pooled", counting)
+    return seen
+
+
+def test_a_frozen_tower_encodes_the_validation_set_once(small, tmp_path, seen):
+    # Crops keep the training images out of the cache, so that the two runs take the very same steps.
+    settings = small | {"image.freeze": "all", "image.min_crop": 0.8, "train.validate_every": 2}
+    splits = read_splits(qp.pretrain_config(**settings))
+    scores, trained_on = [], 6 * 16
+    for megabytes, passes in ((64, 1), (0, 3)):
+        seen.clear()
+        run = qp.pretrain("micro", **settings | {"data.cache_mb": megabytes}, out=tmp_path / str(megabytes))
+        assert seen["image"] == trained_on + passes * len(splits.val.images)
+        assert seen["text"] == trained_on + 3 * len(splits.val.texts)
+        scores.append([line["val/mean_recall"] for line in run.history() if "val/mean_recall" in line])
+    assert scores[0] == scores[1]
+    assert len(set(scores[0])) == 3
+
+
+@pytest.mark.parametrize("frozen", [["image"], ["text"], ["image", "text"]], ids="+".join)
+def test_a_frozen_tower_encodes_each_item_once_and_trains_to_the_same_model(small, tmp_path, seen, frozen):
     settings = small | {f"{side}.freeze": "all" for side in frozen} | {"train.steps": 30, "train.optimizer": "adamw"}
     settings |= {"data.val": None, "data.holdout": 0}
     cached, pairs = (

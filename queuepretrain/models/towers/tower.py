@@ -69,6 +69,11 @@ class Tower(nn.Module):
     def is_frozen(self) -> bool:
         return not any(parameter.requires_grad for parameter in self.backbone.parameters())
 
+    @property
+    def pools_constantly(self) -> bool:
+        """Whether training leaves `pooled` as it is."""
+        return self.is_frozen and not self.added_parameters()
+
     def freeze(self, blocks: int | Literal["all"]) -> None:
         layers = self.layers()
         if blocks != "all" and blocks >= len(layers):

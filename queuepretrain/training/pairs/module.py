@@ -20,7 +20,7 @@ from queuepretrain.training.optim.optimizer import Group, parameter_groups
 from queuepretrain.training.pairs.augment import Augment, augmented
 from queuepretrain.training.pairs.data import PairDataModule
 from queuepretrain.training.pairs.encoding import KnownFeatures, PooledFeatures, all_pixels, encode
-from queuepretrain.training.pairs.validation import RetrievalTally
+from queuepretrain.training.pairs.validation import FrozenOutputs, RetrievalTally
 from queuepretrain.training.pairs.warm_start import IndexedSample, LoaderSample, Sample, set_starting_weights
 from queuepretrain.training.ranks import copy_from_first_rank, rank_count
 from queuepretrain.training.teacher.teaching import teach
@@ -61,6 +61,7 @@ class PretrainModule(Task):
         self._last_sound_step = 0
         self._known: Mapping[str, KnownFeatures] = {}
         self._tally = RetrievalTally()
+        self._frozen_outputs = FrozenOutputs(config.data.cache_mb)
 
     @property
     def each_term(self) -> list[Term]:
@@ -104,6 +105,7 @@ class PretrainModule(Task):
     def setup(self, stage: str) -> None:
         """A teacher's pass comes here, when the ranks have met and the student has yet to take the GPU."""
         super().setup(stage)
+        self._frozen_outputs = FrozenOutputs(self.config.data.cache_mb)  # a later call may bring other data
         if not self.teacher or stage != "fit":
             return
         data = self.trainer.datamodule  # type: ignore[attr-defined]
@@ -219,7 +221,7 @@ class PretrainModule(Task):
 
     def validation_step(self, batch: Batch, batch_idx: int) -> None:
         if self.monitor != "teacher_cosine":
-            self._tally.add(self.encoder, batch)
+            self._tally.add(self.encoder, batch, self._frozen_outputs)
         for term in self.each_term:
             term.validate(self.encoder, batch)
 

@@ -4,11 +4,33 @@ import itertools
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from queuepretrain.data.batching.pairs import Batch
 from queuepretrain.metrics.retrieval import retrieval_scores
 from queuepretrain.models.dual_encoder import DualEncoder
+from queuepretrain.models.towers.tower import Tower
 from queuepretrain.training.ranks import from_all_ranks
+
+
+class FrozenOutputs:
+    """Keeps a frozen tower's features of one validation set, so that later validations run only its projection."""
+
+    def __init__(self, megabytes: int) -> None:
+        self._pooled: dict[tuple[str, tuple[int, ...]], Tensor] = {}  # by a batch's side and items
+        self._bytes_left = megabytes * 2**20
+
+    def vectors(self, tower: Tower, batch: Batch) -> Tensor:
+        if not tower.pools_constantly:
+            return tower(*batch["inputs"])
+        key = batch["side"], tuple(batch["indices"])
+        if key in self._pooled:
+            return tower.projection(self._pooled[key].to(tower.device))
+        pooled = tower.pooled(*batch["inputs"])
+        if pooled.nbytes <= self._bytes_left:
+            self._pooled[key] = pooled.to("cpu", copy=True)  # a view would keep every token's state
+            self._bytes_left -= pooled.nbytes
+        return tower.projection(pooled)
 
 
 class RetrievalTally:
@@ -18,7 +40,7 @@ class RetrievalTally:
         self.rows: list[np.ndarray] = []
         self.vectors: dict[str, dict[int, np.ndarray]] = {"image": {}, "text": {}}  # by id
 
-    def add(self, encoder: DualEncoder, batch: Batch) -> None:
+    def add(self, encoder: DualEncoder, batch: Batch, frozen: FrozenOutputs) -> None:
         match batch.get("side"):
             case None:
                 ids = batch["ids"].cpu().numpy()
@@ -28,9 +50,9 @@ class RetrievalTally:
             case "rows":
                 self.rows.append(batch["rows"])
             case "image" | "text" as side if batch["indices"]:
-                self._keep(side, batch["indices"], encoder.tower(side)(*batch["inputs"]))
+                self._keep(side, batch["indices"], frozen.vectors(encoder.tower(side), batch))
 
-    def _keep(self, side: str, ids: list[int], vectors: torch.Tensor) -> None:
+    def _keep(self, side: str, ids: list[int], vectors: Tensor) -> None:
         self.vectors[side].update(zip(ids, vectors.cpu().numpy(), strict=True))
 
     def scores(self) -> dict[str, float]:

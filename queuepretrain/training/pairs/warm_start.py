@@ -102,7 +102,7 @@ class IndexedSample:
         uses = steps * config.train.batch_size + len(self._rows(_closed_form_pairs(config, self.encoder)))
         for side, count in zip(SIDES, (len(data.train.pairs.images), len(data.train.pairs.texts)), strict=True):
             tower = self.encoder.tower(side)
-            is_constant = side in sides and tower.is_frozen and not tower.added_parameters()
+            is_constant = side in sides and tower.pools_constantly
             if is_constant and count <= uses and fit_memory(count, tower, config.data.cache_mb):
                 log.info("encoding %d %ss once with the frozen tower", count, side)
                 self.frozen[side] = self._pooled(side, np.arange(count), again=False)
