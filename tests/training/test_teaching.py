@@ -119,7 +119,8 @@ def test_the_teachers_vectors_are_those_of_what_the_student_sees(
     seen, augmented = [], module.augmented
     monkeypatch.setattr(module, "augmented", lambda *given: seen.append(augmented(*given)) or seen[-1])
     config = qp.pretrain_config("micro", **settings | more)
-    qp.pretrain("micro", **settings | more | {"train.steps": 2}, out=tmp_path)
+    own_cache = {"cache.folder": tmp_path / "cache"}  # a teacher goes on from any fp16 states that `adapt` has stored
+    qp.pretrain("micro", **settings | more | own_cache | {"train.steps": 2}, out=tmp_path / "run")
     teacher, texts = qp.load(trained), read_splits(config).train.texts
     with torch.no_grad():
         cosines = (teacher.image_tower(seen[1]) * taught[1]["teacher_images"]).sum(1)
